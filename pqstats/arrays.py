@@ -1,0 +1,70 @@
+"""Small array operations. A leading axis, where there is one, is a batch of problems."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Numbers in one temporary block: small enough to stay in cache.
+BLOCK = 2**17
+
+
+def blocks(length: int, width: int, least: int = 64) -> list[slice]:
+    """Cut `length` items of `width` numbers each into cache-sized slices."""
+    step = max(BLOCK // max(width, 1), least)
+    return [slice(start, start + step) for start in range(0, max(length, 1), step)]
+
+
+def dot(left: Array, right: Array) -> Array:
+    return np.einsum("...i,...i->...", left, right)
+
+
+def matvec(matrix: Array, vector: Array) -> Array:
+    return (matrix @ vector[..., None])[..., 0]
+
+
+def vecmat(vector: Array, matrix: Array) -> Array:
+    return (vector[..., None, :] @ matrix)[..., 0, :]
+
+
+def transpose(matrix: Array) -> Array:
+    return matrix.swapaxes(-1, -2)
+
+
+def sum_by(group: Array, values: Array, size: int) -> Array:
+    """Add up the last axis of `values` within each of `size` groups."""
+    flat = values.reshape(-1, values.shape[-1])
+    index = group if len(flat) == 1 else (group + size * np.arange(len(flat))[:, None]).ravel()
+    return np.bincount(index, flat.ravel(), size * len(flat)).reshape(*values.shape[:-1], size)
+
+
+def gram(x: Array, weights: Array) -> Array:
+    """Return ``x @ diag(w) @ x.T`` for each row w of `weights`."""
+    terms, batch = len(x), len(weights)
+    total = np.zeros((batch, terms, terms))
+    for part in blocks(x.shape[1], terms * min(terms, batch)):
+        block = x[:, part]
+        if batch > terms:
+            products = (block[:, None] * block).reshape(terms * terms, -1)
+            total += (weights[:, part] @ products.T).reshape(total.shape)
+        else:
+            total += (weights[:, None, part] * block) @ block.T
+    return total
+
+
+def quadratic(maps: Array, middle: Array | None, columns: Array) -> Array:
+    """Return u'·middle·u, with u = map'·column, for each map and column.
+
+    The maps lead to well-conditioned coordinates. Multiplying them into `middle` first
+    would square the condition number of the columns.
+    """
+    parts = []
+    for part in blocks(columns.shape[1], maps.size // maps.shape[-2]):
+        mapped = transpose(maps) @ columns[:, part]
+        weighted = mapped if middle is None else middle @ mapped
+        parts.append(np.einsum("...ik,...ik->...k", mapped, weighted))
+    return np.maximum(np.concatenate(parts, axis=-1), 0.0)

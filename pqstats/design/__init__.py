@@ -1,0 +1,1 @@
+"""From a data frame and formulas to checked arrays."""

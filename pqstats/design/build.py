@@ -1,0 +1,174 @@
+"""From a model's specification and its table to the arrays that the fit works on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pqstats.arrays import Array
+from pqstats.design.cells import Codes, combine, representatives
+from pqstats.design.coder import StageCoder
+from pqstats.design.columns import Column
+from pqstats.design.dropout import enrolled, fit_dropout
+from pqstats.design.factors import learn
+from pqstats.design.reading import StageData
+from pqstats.design.regressors import make_stage, spread
+from pqstats.design.rows import Rows, find_rows
+from pqstats.design.spec import Spec
+from pqstats.design.table import Subset, Table
+from pqstats.design.weighting import Propensity, find_propensity, sampling_weights
+from pqstats.errors import DataError, located
+from pqstats.estimation.probabilities import overlap_weights
+from pqstats.estimation.trial import Nuisance, Stage, Trial
+
+
+@dataclass
+class Design:
+    """A study ready to fit. Masks are over the table's rows."""
+
+    trial: Trial
+    coders: list[StageCoder]
+    rows: Rows
+    kept: Array  # the trial's rows: the complete ones, and under "ipw" those that broke off
+    chosen: list[Array]  # per stage, the complete rows that were given a choice
+    propensities: list[Propensity | None]
+
+
+def build(spec: Spec, table: Table) -> Design:
+    rows = find_rows(spec, table)
+    complete = Subset(table, rows.complete)
+    kept = enrolled(rows) if spec.missing == "ipw" else rows.complete
+    size = int(np.count_nonzero(kept))
+    chosen = [rows.complete & who for who in rows.eligible]
+    # From here on, index 0 is the stage that estimates the regime's value.
+    eligible = [mask if size == len(table) else mask[kept] for mask in (rows.complete, *chosen)]
+
+    data, rewards, propensities = [], {}, []
+    for number, (stage, who) in enumerate(zip(spec.stages, chosen), 1):
+        with located(f"Stage {number}"):
+            subset = complete if stage.eligible is None else Subset(table, who)
+            data.append(StageData(stage, subset, [s.treatment for s in spec.stages[: number - 1]]))
+            propensities.append(find_propensity(data[-1]))
+            if stage.reward is not None:
+                rewards[number] = spread(_reward(spec, number, complete), eligible[0])
+    weights, nuisances = _weights(spec, rows, kept, eligible, complete, data, propensities)
+    cluster = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
+
+    cells = None if nuisances else _cells(data, eligible, weights, cluster)
+    first = slice(None) if cells is None else representatives(cells)
+    count = np.ones(size) if cells is None else np.bincount(cells[0]).astype(float)
+    on_cells = [
+        eligible[index][first].astype(float) if weight is None else weight[first]
+        for index, weight in enumerate(weights)
+    ]
+    stages, coders = [_value_stage(eligible[0][first], on_cells[0], count)], []
+    for number, own in enumerate(data, 1):
+        who = eligible[number]
+        place = None
+        if isinstance(first, np.ndarray):
+            place = first if own.rows.size == size else (who.cumsum() - 1)[first[who[first]]]
+        with located(f"Stage {number}"):
+            stage_arrays, coder = make_stage(own, who[first], place, on_cells[number], count)
+        stages.append(stage_arrays)
+        coders.append(coder)
+    trial = Trial(
+        stages,
+        np.array(list(rewards.values()), dtype=float),
+        list(rewards),
+        None if cells is None else cells[0],
+        count,
+        None if cluster is None else cluster[0][first],
+        1.0 if spec.maximize else -1.0,
+        nuisances,
+    )
+    return Design(trial, coders, rows, kept, chosen, propensities)
+
+
+def _reward(spec: Spec, number: int, rows: Subset) -> Array:
+    expression = spec.stages[number - 1].reward
+    assert expression is not None
+    values = learn(expression, rows, numeric=True)[1].values
+    if values.ndim > 1:
+        raise DataError(f"the outcome {expression.name!r} has several columns. Give one.")
+    if spec.outcome == expression.name and values.min() == values.max():
+        raise DataError(
+            f"the outcome {expression.name!r} is {values[0]:g} in every row used. Check the column."
+        )
+    return values
+
+
+def _clusters(column: Column) -> Codes:
+    with located("groups"):
+        clusters = column.as_categories()
+    if len(clusters.labels or ()) < 2:
+        raise DataError(
+            f"groups {column.name!r} has one cluster. Give two or more, or leave groups out."
+        )
+    return clusters.values, len(clusters.labels or ())
+
+
+def _weights(
+    spec: Spec,
+    rows: Rows,
+    kept: Array,
+    eligible: list[Array],
+    complete: Subset,
+    data: list[StageData],
+    propensities: list[Propensity | None],
+) -> tuple[list[Array | None], list[Nuisance]]:
+    """Each stage's weights on the trial's rows, or None where they are equal."""
+    size = len(eligible[0])
+    staying, nuisances = None, []
+    if spec.missing == "ipw":
+        for model in fit_dropout(spec, complete.table, rows, kept):
+            staying = np.ones(size) if staying is None else staying
+            staying[model.rows] /= np.where(model.observed[1], model.probability[1], 1.0)
+            stages = tuple(range(len(eligible)))
+            nuisances.append(Nuisance(model.influence(size), -model.score(size), stages))
+    weights: list[Array | None] = []
+    for index, who in enumerate(eligible):
+        factors = [] if staying is None else [staying[who]]
+        if name := spec.stages[max(index - 1, 0)].weight:
+            with located(f"Stage {max(index, 1)}"):
+                factors.append(sampling_weights(name, data[index - 1].rows if index else complete))
+        if index and (propensity := propensities[index - 1]):
+            overlap, slope = overlap_weights(propensity.probability, data[index - 1].arms.values)
+            factors.append(overlap)
+            for model in propensity.models:
+                own = model.derivative(slope[model.levels[:, None], model.rows], len(overlap))
+                influence = model.influence(len(overlap))
+                nuisances.append(Nuisance(spread(influence, who), spread(own, who), (index,)))
+        product = np.prod(factors, axis=0)
+        weights.append(spread(product / product.mean(), who) if factors else None)
+    return weights, nuisances
+
+
+def _cells(
+    data: list[StageData], eligible: list[Array], weights: list[Array | None], cluster: Codes | None
+) -> Codes | None:
+    """Merge rows that differ only in their rewards, if that at least halves their number."""
+    parts = {} if cluster is None else {id(cluster[0]): cluster}
+    for own, who in zip(data, eligible[1:]):
+        codes = own.codes()
+        if codes is None:
+            return None
+        if own.rows.size < len(who):
+            key, count = combine(codes, own.rows.size)
+            codes = [(spread(key + 1, who), count + 1)]
+        parts.update({id(part[0]): part for part in codes})
+    for weight in weights:
+        if weight is not None:
+            if (repeats := Column("weight", weight).repeats) is None:
+                return None
+            parts[id(repeats[0])] = repeats
+    cells = combine(parts.values(), len(eligible[0]))
+    return cells if 2 * cells[1] <= len(eligible[0]) else None
+
+
+def _value_stage(complete: Array, weight: Array, count: Array) -> Stage:
+    scale = 1 / np.sqrt(weight @ count)
+    weighted = bool((weight != complete).any())
+    return Stage(
+        (complete * scale)[None], np.array([[scale]]), 1, True, weight, complete, weighted, None
+    )

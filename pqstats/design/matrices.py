@@ -1,0 +1,95 @@
+"""Design columns for lists of terms, coded and named by patsy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import patsy
+
+from pqstats.arrays import Array
+from pqstats.design.columns import Column
+from pqstats.design.formulas import MAX_TERMS, Term
+from pqstats.errors import DataError
+
+_NO_NAMES = patsy.EvalEnvironment([])
+_NO_CHECKS = patsy.NAAction("raise", [])
+
+
+class _Evaluated:
+    """A factor whose values are at hand. It shows patsy their shape and levels, and no rows."""
+
+    origin = None
+
+    def __init__(self, name: str, column: Column) -> None:
+        self._name, self.column = name, column
+
+    def name(self) -> str:
+        return self._name
+
+    def memorize_passes_needed(self, state: Any, environment: Any) -> int:
+        return 0
+
+    def eval(self, state: Any, data: Any) -> Any:
+        if self.column.labels is None:
+            return np.empty((0, width(self.column)))
+        return patsy.builtins.C((), self.column.contrast, self.column.labels)
+
+
+class Layout:
+    """The columns of one list of terms."""
+
+    def __init__(self, info: patsy.DesignInfo) -> None:
+        self.names: list[str] = info.column_names
+        self._subterms = [subterm for coded in info.term_codings.values() for subterm in coded]
+
+    def fill(self, out: Array, rows: Array | None = None) -> Array:
+        """Write the columns, for these rows of the factors, into `out` (columns, rows)."""
+        start = 0
+        for subterm in self._subterms:
+            product = None
+            for factor in subterm.factors:
+                values = factor.column.values
+                block = values if rows is None else values.take(rows, axis=-1)
+                if factor.column.labels is not None:
+                    block = subterm.contrast_matrices[factor].matrix.T.take(block, axis=1)
+                if product is None:
+                    product = block
+                else:
+                    # patsy lets the first factor's columns vary fastest.
+                    pairs = np.multiply(np.atleast_2d(block)[:, None], product, dtype=float)
+                    product = pairs.reshape(subterm.num_columns and -1, out.shape[1])
+            out[start : start + subterm.num_columns] = 1.0 if product is None else product
+            start += subterm.num_columns
+        return out
+
+    def matrix(self, size: int, rows: Array | None = None) -> Array:
+        return self.fill(np.empty((len(self.names), size if rows is None else len(rows))), rows)
+
+
+def width(column: Column) -> int:
+    if column.labels is not None:
+        return len(column.labels)
+    return len(column.values) if column.values.ndim > 1 else 1
+
+
+def lay_out(columns: dict[str, Column], *term_lists: list[Term]) -> list[Layout]:
+    widths = {name: width(column) for name, column in columns.items()}
+    for terms in term_lists:
+        sizes = {term: math.prod(widths[name] for name in term) for term in terms}
+        if sum(sizes.values()) > 4 * MAX_TERMS:
+            largest = max(sizes, key=sizes.__getitem__)
+            raise DataError(
+                f"the formula expands past the limit of {MAX_TERMS:,} terms; {':'.join(largest)!r} "
+                f"alone has {sizes[largest]:,}. Remove it or merge its levels."
+            )
+    factors = {name: _Evaluated(name, column) for name, column in columns.items()}
+    lists = [
+        [patsy.Term([factors[name] for name in term]) for term in terms] for terms in term_lists
+    ]
+    try:
+        infos = patsy.design_matrix_builders(lists, lambda: [{}], _NO_NAMES, _NO_CHECKS)
+    except patsy.PatsyError as error:
+        raise DataError(f"{error}. Correct the contrast in C().") from None
+    return [Layout(info) for info in infos]

@@ -1,0 +1,144 @@
+"""Who was given a choice at each stage, and whose record has a gap."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pqstats.arrays import Array
+from pqstats.design.conditions import FALSE, TRUE, UNKNOWN
+from pqstats.design.spec import Spec, StageSpec
+from pqstats.design.table import Subset, Table
+from pqstats.errors import DataError, listing, located
+
+
+@dataclass
+class Gap:
+    """The rows that lack one step of their record. `kind` orders the steps within a stage."""
+
+    stage: int
+    kind: str  # "design", "eligibility", "covariates", "treatment" or "reward"
+    columns: list[str]
+    rows: Array
+
+
+@dataclass
+class Rows:
+    eligible: list[Array]  # per stage, over the whole table
+    gaps: list[Gap]  # in time order, and only those with rows
+    complete: Array
+
+    def describe_gaps(self, table: Table) -> str:
+        counts: dict[str, str] = {}
+        for gap in self.gaps:
+            for name in gap.columns:
+                if count := np.count_nonzero(table.missing([name]) & gap.rows):
+                    counts.setdefault(name, f"{name!r} in {count:,} (stage {gap.stage})")
+        return ", ".join(counts.values())
+
+
+def find_rows(spec: Spec, table: Table) -> Rows:
+    if not len(table):
+        raise DataError("The data has no rows. Check how it was read or filtered.")
+    everyone = Subset(table, np.ones(len(table), dtype=bool))
+    design = [name for name in (spec.groups, spec.stages[0].weight) if name]
+    gaps = [Gap(1, "design", design, table.missing(design))]
+    eligible: list[Array] = []
+    for number, stage in enumerate(spec.stages, 1):
+        with located(f"Stage {number}"):
+            who = everyone.mask
+            if stage.eligible is not None:
+                truth = _eligibility(stage, everyone, eligible)
+                who = truth == TRUE
+                gaps.append(Gap(number, "eligibility", stage.eligible.columns, truth == UNKNOWN))
+            eligible.append(who)
+            gaps.extend(_stage_gaps(number, stage, table, who))
+    gaps = [gap for gap in gaps if gap.rows.any()]
+    rows = Rows(eligible, gaps, everyone.mask.copy())
+    for gap in gaps:
+        rows.complete &= ~gap.rows
+        with located(f"Stage {gap.stage}"):
+            _check_gap_is_no_design(gap, spec, table, eligible)
+    if gaps and spec.missing == "raise":
+        raise DataError(
+            f"Values are missing: {rows.describe_gaps(table)}; the first is in row "
+            f"{table.label(int(rows.complete.argmin()))!r}. Fill them in, or pass missing='drop' "
+            "or missing='ipw'."
+        )
+    if not rows.complete.any():
+        raise DataError(
+            f"No row is complete. Missing: {rows.describe_gaps(table)}. Remove those columns from "
+            "the model, or fill them in."
+        )
+    return rows
+
+
+def _eligibility(stage: StageSpec, everyone: Subset, earlier: list[Array]) -> Array:
+    assert stage.eligible is not None
+    truth = stage.eligible.truth(everyone)
+    if earlier:
+        # Someone who had left, and was not treated again, has no later status to record.
+        untreated = everyone.table.missing([stage.treatment])
+        truth[(truth == UNKNOWN) & ~earlier[-1] & untreated] = FALSE
+    if not (truth == TRUE).any():
+        raise DataError(f"no row meets eligible={stage.eligible.text!r}. Correct the condition.")
+    return truth
+
+
+def _stage_gaps(number: int, stage: StageSpec, table: Table, who: Array) -> list[Gap]:
+    before = stage.covariates + ([stage.weight] if stage.weight else [])
+    lacking = table.missing(before) & who
+    for condition in (stage.available or {}).values():
+        before = before + condition.columns
+        lacking[who] |= condition.truth(Subset(table, who)) == UNKNOWN
+    gaps = [
+        Gap(number, "covariates", before, lacking),
+        Gap(number, "treatment", [stage.treatment], table.missing([stage.treatment]) & who),
+    ]
+    if stage.reward is not None:
+        gaps.append(
+            Gap(number, "reward", stage.reward.columns, table.missing(stage.reward.columns))
+        )
+    return gaps
+
+
+def _check_gap_is_no_design(gap: Gap, spec: Spec, table: Table, eligible: list[Array]) -> None:
+    """Refuse to drop patients whose values are missing because of the path that they took."""
+    stage, outcome = spec.stages[gap.stage - 1], spec.stages[-1].reward
+    assert outcome is not None
+    if gap.kind == "treatment" and gap.stage > 1:
+        # Without a final outcome, an earlier stage's reward may be all that a leaver has.
+        rewards = [s.reward for s in spec.stages[: gap.stage - 1] if s.reward] + [outcome]
+        seen = [~table.missing(reward.columns) for reward in rewards]
+        untreated = gap.rows & (
+            seen[-1] if stage.eligible or spec.missing == "ipw" else np.any(seen, axis=0)
+        )
+        if untreated.any() and not (stage.eligible and spec.missing == "ipw"):
+            raise DataError(
+                f"{np.count_nonzero(untreated):,} patients have an outcome but no treatment in "
+                f"{stage.treatment!r}; the first is row {table.label(int(untreated.argmax()))!r}. "
+                "If they were given no choice at this stage, say who was with eligible, such as "
+                f"eligible=[{'None, ' * (gap.stage - 1)}'{stage.treatment}.notna()'"
+                f"{', None' * (len(spec.stages) - gap.stage)}]. If the treatment went unrecorded, "
+                "remove those rows."
+            )
+    if gap.kind not in ("reward", "covariates"):
+        return
+    unknown = np.zeros(len(table), dtype=bool)
+    for number, (earlier, who) in enumerate(zip(spec.stages[: gap.stage], eligible), 1):
+        if earlier.eligible is None:
+            continue
+        unknown |= earlier.eligible.truth(Subset(table, np.ones(len(table), dtype=bool))) == UNKNOWN
+        outside = ~who & (~unknown if gap.kind == "reward" else eligible[gap.stage - 1])
+        names = [name for name in gap.columns if table.missing([name])[outside].all()]
+        if outside.any() and names and (gap.kind == "reward" or earlier.treatment in names):
+            remedy = (
+                "Fill in their final outcome, or 0 where rewards add up and they earned no more."
+                if gap.kind == "reward"
+                else "Give them a label of their own there, such as 'none'."
+            )
+            raise DataError(
+                f"all {np.count_nonzero(outside):,} patients outside stage {number}'s eligible="
+                f"{earlier.eligible.text!r} lack {listing(names)}, and would be lost. {remedy}"
+            )

@@ -1,0 +1,85 @@
+"""Text as people type it: stray spaces, marks for missing values, and numbers."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from pqstats.arrays import Array
+from pqstats.errors import DataError, listing
+
+MISSING = frozenset({"", ".", "nan", "NaN", "<NA>", "#N/A"})
+# Among numbers these are missing values. Among labels they could be either.
+MAYBE_MISSING = frozenset({"NA", "N/A", "na", "n/a", "NULL", "null", "-", "–", "—", "?", "None"})
+# Text that starts with digits is taken for labels (10mg, 18-25) only up to this many values.
+MOST_DIGIT_LABELS = 20
+
+_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf)")
+_DECIMAL_COMMA = re.compile(r"[+-]?(\d+(,\d+)?|,\d+)([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_STARTS_WITH_DIGIT = re.compile(r"[-+−<>≤≥~=($€£'\" ]*[.,]?\d")
+_ZERO_PADDED = re.compile(r"0\d+")
+
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split())
+
+
+def looks_numeric(labels: list[Any]) -> bool:
+    """Whether at least half of the labels, marks for missing values aside, start like numbers."""
+    texts = [str(label) for label in labels if label not in MISSING and label not in MAYBE_MISSING]
+    return 2 * sum(bool(_STARTS_WITH_DIGIT.match(text)) for text in texts) >= max(len(texts), 1)
+
+
+def parse_numbers(name: str, labels: list[Any], required: bool) -> Array | None:
+    """The numbers that `labels` spell, or None where they are labels.
+
+    Raises
+    ------
+    DataError
+        Where they are ambiguous, or nearly all numbers, or `required` to be numbers.
+    """
+    texts = [str(label).replace("−", "-") for label in labels]
+    odd = [text for text in texts if not _PLAIN.fullmatch(text)]
+    if not odd:
+        is_code = not required and any(_ZERO_PADDED.fullmatch(text) for text in texts)
+        return None if is_code else np.array(texts, dtype=float)
+    thousands = all(_THOUSANDS.fullmatch(text) for text in odd)
+    decimals = all(_DECIMAL_COMMA.fullmatch(text) for text in texts)
+    if thousands and decimals:
+        raise DataError(
+            f"column {name!r} holds {odd[0]!r}, whose comma could mark decimals or thousands. "
+            "Read the file with decimal=',' or thousands=','."
+        )
+    if thousands or decimals:
+        return np.array([text.replace(",", "." if decimals else "") for text in texts], dtype=float)
+    mostly_numbers = 2 * len(odd) <= len(texts)
+    if required or mostly_numbers or (len(texts) > MOST_DIGIT_LABELS and looks_numeric(texts)):
+        worst = [text for text in odd if not _DECIMAL_COMMA.fullmatch(text)] or odd
+        raise DataError(
+            f"column {name!r} is text that cannot all be read as numbers: {listing(worst, 3)}. "
+            "Correct those values or make them missing"
+            + ("." if required else f"; if they are categories, write C({name}).")
+        )
+    return None
+
+
+def check_labels(name: str, labels: list[Any], remedy: str) -> None:
+    """Refuse labels that may be one label spelled two ways, or no label at all."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if not isinstance(label, str):
+            continue
+        if label in MAYBE_MISSING and label != "None":
+            raise DataError(
+                f"column {name!r} holds {label!r}, which could be a label or a missing value. "
+                f"Make it missing, or {remedy}."
+            )
+        if seen.setdefault(label.casefold(), label) != label:
+            raise DataError(
+                f"column {name!r} holds {seen[label.casefold()]!r} and {label!r}, which differ "
+                f"only in case. Give them one spelling, or {remedy}."
+            )

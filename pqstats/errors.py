@@ -1,0 +1,48 @@
+"""Errors and warnings."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class DataError(ValueError):
+    """The data or a formula cannot give a sound fit. The message names a remedy."""
+
+
+class SolverError(RuntimeError):
+    """A penalized solution could not be certified as optimal, so none is returned."""
+
+
+class SavedFitError(ValueError):
+    """A file is not a saved fit that this release can open."""
+
+
+class DroppedRowsWarning(UserWarning):
+    """Incomplete rows were left out of the fit."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Start the message of any `DataError` raised inside with `place`."""
+    try:
+        yield
+    except DataError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the first line outside this package."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("pqstats."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(values: Iterable[object], most: int = 6) -> str:
+    """Quote the first few values for a message."""
+    shown = [repr(value) for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")

@@ -1,0 +1,1 @@
+"""The backward recursion, its penalties and solvers. Arrays only."""

@@ -1,0 +1,73 @@
+"""Sum coding of a stage's arms, and the choice among them."""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+import numpy as np
+
+from pqstats.arrays import Array
+
+
+class ArmCoding:
+    """The linear map from a tailoring profile to each arm's effect columns.
+
+    Attributes
+    ----------
+    lift : (arms, tailoring terms, effect columns)
+        A subject with profile v on arm a has effect columns ``v @ lift[a]``.
+    first, second : (pairs,)
+        Every pair of arms, in order.
+    pair_lift : (pairs, tailoring terms, effect columns)
+        As `lift`, for half of the second arm's Q minus the first's.
+    kept : (effect columns,)
+        Which tailoring-by-arm products are in the model. Arms that are closed to some
+        subjects can leave others without meaning.
+    """
+
+    def __init__(self, n_arms: int, n_tailoring: int, kept: Array | None = None) -> None:
+        codes = np.eye(n_arms, n_arms - 1, k=-1)
+        codes[0] = -1.0
+        lift = np.eye(n_tailoring)[None, :, :, None] * codes[:, None, None, :]
+        self.n_arms = n_arms
+        self.kept = np.arange(n_tailoring * (n_arms - 1)) if kept is None else kept
+        self.lift = lift.reshape(n_arms, n_tailoring, -1)[:, :, self.kept]
+        self.first, self.second = np.array(list(combinations(range(n_arms), 2))).T
+        self.pair_lift = (self.lift[self.second] - self.lift[self.first]) / 2
+        self._codes = codes
+        self._term, self._code = np.divmod(self.kept, n_arms - 1)
+
+    def columns(self, tailoring: Array, shares: Array) -> Array:
+        """Effect columns (..., columns, subjects) of a mix of arms (..., arms, subjects)."""
+        return (self._codes.T @ shares)[..., self._code, :] * tailoring[self._term]
+
+    def indicators(self, arm: Array) -> Array:
+        """The mix (arms, subjects) that gives each subject one arm."""
+        return (arm == np.arange(self.n_arms)[:, None]).astype(float)
+
+    def scores(self, tailoring: Array, psi: Array) -> Array:
+        """Each arm's Q less the main effects, as (batch, arms, profiles)."""
+        return _apply(self.lift, tailoring, psi)
+
+    def half_effects(self, tailoring: Array, psi: Array) -> Array:
+        """Half of each pair's difference in Q, as (batch, pairs, profiles)."""
+        return _apply(self.pair_lift, tailoring, psi)
+
+    def open_pairs(self, is_open: Array) -> Array:
+        return is_open[self.first] & is_open[self.second]
+
+
+def _apply(lift: Array, tailoring: Array, psi: Array) -> Array:
+    slopes = psi @ lift.reshape(-1, lift.shape[2]).T
+    return (slopes.reshape(-1, lift.shape[1]) @ tailoring).reshape(len(psi), len(lift), -1)
+
+
+def best_arms(merit: Array, candidates: Array, tie: Array | float) -> Array:
+    """Mark the candidates (..., arms, profiles) whose half-gap to the best is within `tie`."""
+    merit = np.where(candidates, merit, -np.inf)
+    return candidates & (merit >= merit.max(axis=-2, keepdims=True) - 2 * tie)
+
+
+def recommended_arm(merit: Array, tiebreak: Array, is_open: Array, tie: Array | float) -> Array:
+    """The best open arm; among tied arms, the one that `tiebreak` favours."""
+    return np.where(best_arms(merit, is_open, tie), tiebreak, -np.inf).argmax(axis=-2)

@@ -1,0 +1,61 @@
+"""Orthonormal columns for a design, and the columns that prevent them."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack
+
+from pqstats.arrays import Array, blocks, gram
+
+# A column is dependent when less than this share of its length is new, as in R's lm.
+DEPENDENT = 1e-7
+# Cross-products cannot tell a share below this from rounding, so QR takes over.
+DOUBTFUL = 1e-3
+
+
+def triangular_factor(x: Array, weight: Array) -> tuple[Array, bool]:
+    """Return R with R'R = x W x', and whether the columns are clearly independent."""
+    products = gram(x, weight[None])[0]
+    factor, failed = lapack.dpotrf(products)
+    if not failed and (factor.diagonal() ** 2 > DOUBTFUL**2 * products.diagonal()).all():
+        return factor, True
+    factor = np.zeros((len(x), len(x)))
+    for part in blocks(x.shape[1], min(len(x), 64)):
+        factor = np.linalg.qr(np.vstack([factor, (x[:, part] * np.sqrt(weight[part])).T]), "r")
+    return factor, False
+
+
+def dependencies(factor: Array) -> dict[int, Array]:
+    """For each column that earlier ones determine, the combination of columns that is zero."""
+    size = factor.shape[1]
+    span, kept, found = np.zeros((len(factor), 0)), [], {}
+    for index in range(size):
+        column = factor[:, index]
+        new = column - span @ (span.T @ column)
+        new -= span @ (span.T @ new)
+        if np.linalg.norm(new) > DEPENDENT * np.linalg.norm(column):
+            span = np.column_stack([span, new / np.linalg.norm(new)])
+            kept.append(index)
+        else:
+            found[index] = np.zeros(size)
+            found[index][kept] = -np.linalg.solve(span.T @ factor[:, kept], span.T @ column)
+            found[index][index] = 1.0
+    return found
+
+
+def orthonormalize(x: Array, factor: Array) -> Array:
+    """Overwrite `x` with orthonormal columns; return the map from their coefficients to x's."""
+    basis = lapack.dtrtri(factor)[0]
+    for part in blocks(x.shape[1], len(x)):
+        x[:, part] = basis.T @ x[:, part]
+    return basis
+
+
+def orthonormal_span(x: Array) -> Array:
+    """Orthonormal columns, of mean square 1, with the same span as `x`."""
+    weight = np.full(x.shape[1], 1 / x.shape[1])
+    factor, independent = triangular_factor(x, weight)
+    kept = np.delete(np.arange(len(x)), [] if independent else list(dependencies(factor)))
+    span = x[kept]
+    orthonormalize(span, np.linalg.qr(factor[:, kept], "r"))
+    return span

@@ -1,0 +1,121 @@
+"""Least squares at one stage, for a batch of resamples."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from pqstats.arrays import Array, dot, gram, matvec, quadratic, sum_by, transpose, vecmat
+from pqstats.estimation.sample import Sample
+
+
+class LeastSquares:
+    """The unpenalized fit of a response on one stage's terms.
+
+    Estimates are held as `rotated` coordinates, in which the loss is the squared distance from
+    the solution. Main effects come first, so changing only the effect coordinates refits the
+    main effects for free.
+
+    Parameters
+    ----------
+    response : (batch, cells)
+        Cell means.
+    loading : (rewards, cells or 1)
+        How much of each reward is in the response, which gives its spread within cells.
+    """
+
+    def __init__(self, sample: Sample, index: int, response: Array, loading: Array) -> None:
+        self.sample, self.index, self.response, self.loading = sample, index, response, loading
+        self.stage = stage = sample.trial.stages[index]
+        self.normal = normal = sample.normal(index)
+        self.effects = slice(stage.n_main, None)
+        moments = (normal.weight * response) @ stage.x.T
+        if sample.anchors is not None:
+            moments += normal.ridge[:, None] * sample.anchors[index]
+        self.rotated = matvec(normal.root, moments)
+        self.coef = self.unrotate(self.rotated)
+
+    def unrotate(self, rotated: Array) -> Array:
+        """Coefficients on the stage's orthonormal columns."""
+        return vecmat(rotated, self.normal.root)
+
+    @cached_property
+    def to_params(self) -> Array:
+        """The map (batch, terms, terms) from rotated coordinates to parameters."""
+        return self.stage.basis @ transpose(self.normal.root)
+
+    @cached_property
+    def params(self) -> Array:
+        return self.coef @ self.stage.basis.T
+
+    @cached_property
+    def half_effects(self) -> Array:
+        choice = self.stage.choice
+        return choice.coding.half_effects(choice.tailoring, self.params[:, self.effects])
+
+    @cached_property
+    def subjects(self) -> Array:
+        """The weight (batch, pairs, profiles) of the subjects to whom a pair was open."""
+        choice = self.stage.choice
+        return choice.by_profile(self.normal.weight)[:, None] * choice.open_pairs
+
+    @cached_property
+    def tie(self) -> Array:
+        """The size (batch,) below which a half-effect is rounding error."""
+        effects = self.rotated[:, self.effects]
+        squares = dot(self.normal.weight * self.response, self.response)
+        return np.sqrt((1e-18 * dot(effects, effects) + 1e-28 * squares) / self.normal.total)
+
+    @cached_property
+    def resid(self) -> Array:
+        return self.response - self.coef @ self.stage.x
+
+    @cached_property
+    def within(self) -> Array | float:
+        """Each cell's sum of squares of the response about its mean."""
+        if self.sample.scatter is None:
+            return 0.0
+        return np.einsum("rc,sc,rsbc->bc", self.loading, self.loading, self.sample.scatter)
+
+    @cached_property
+    def scale(self) -> Array:
+        """The residual variance (batch,)."""
+        normal = self.normal
+        squares = dot(normal.unit_weight, self.sample.count * self.resid**2 + self.within)
+        df = np.maximum(normal.nobs - len(self.stage.x), 1.0)
+        return np.maximum(squares, 0.0) / normal.total * normal.nobs / df
+
+    @cached_property
+    def noise(self) -> Array:
+        """The classical covariance of `rotated`, allowing for weights and clusters."""
+        normal, x, trial = self.normal, self.stage.x, self.sample.trial
+        if trial.cluster is not None:
+            # A cluster drawn twice counts as two clusters.
+            draws = np.sqrt(self.sample.count * trial.count)
+            scores = (normal.unit_weight * draws * self.resid)[:, None] * x
+            totals = normal.root @ sum_by(trial.cluster, scores, trial.n_clusters)
+            return totals @ transpose(totals) * trial.n_clusters / (trial.n_clusters - 1)
+        if not self.stage.weighted:
+            return self.scale[:, None, None] * np.eye(len(x))
+        meat = gram(x, normal.weight * normal.unit_weight)
+        return self.scale[:, None, None] * (normal.root @ meat @ transpose(normal.root))
+
+    @cached_property
+    def pair_maps(self) -> Array:
+        """Per pair of arms, the map from a profile to its half-effect's rotated contrast."""
+        return (
+            self.stage.choice.coding.pair_lift @ self.to_params[:, None, self.effects, self.effects]
+        )
+
+    @cached_property
+    def effect_variance(self) -> Array:
+        """The classical variance of each half-effect."""
+        noise = self.noise[:, None, self.effects, self.effects]
+        return quadratic(self.pair_maps, noise, self.stage.choice.tailoring)
+
+    @cached_property
+    def typical_se(self) -> Array:
+        """The root mean square (batch,), over subjects, of a half-effect's classical SE."""
+        total = np.einsum("bpk,bpk->b", self.subjects, self.effect_variance)
+        return np.sqrt(total / np.maximum(np.einsum("bpk->b", self.subjects), 1e-300))

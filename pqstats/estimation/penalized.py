@@ -1,0 +1,111 @@
+"""A stage's penalized least-squares problem, for given weights on the subjects' effects."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from pqstats.arrays import Array, dot, matvec, transpose, vecmat
+from pqstats.estimation.least_squares import LeastSquares
+from pqstats.estimation.solver import ActiveSet
+
+# Past this many effects, the solver first sees only those nearest to zero.
+SCREEN_ABOVE = 1500
+FIRST_SCREEN = 400
+
+
+class PenalizedProblem:
+    """Least squares plus a weighted sum of absolute half-effects and, if asked, main effects.
+
+    Weights and values lie along one axis: each pair of arms for every profile, then each
+    main effect. Solutions are the rotated coordinates of `ols`.
+    """
+
+    def __init__(self, ols: LeastSquares, with_main: bool = False) -> None:
+        self.ols, self._choice = ols, ols.stage.choice
+        self.n_main = ols.stage.n_main if with_main else 0
+        self._free = slice(None) if with_main else ols.effects
+        self._to_params = ols.to_params[:, self._free, self._free]
+        self._target = ols.rotated[:, self._free]
+        self.n_effects = self._choice.open_pairs.size
+        self.unpenalized = self._values(self._target)
+
+    def values(self, rotated: Array) -> Array:
+        """The quantities under the penalty."""
+        return self._values(rotated[:, self._free])
+
+    def exact(self, weights: Array) -> Array:
+        """Minimise under ``Σ weight·|value|``."""
+        if self.n_effects <= SCREEN_ABOVE:
+            return self._whole(self._solver.solve(weights))
+        return self._whole(self._screened(weights))
+
+    def ridge(self, weights: Array) -> Array:
+        """Minimise under ``Σ weight·value²``."""
+        system = np.eye(self._target.shape[1])
+        for start in range(0, weights.shape[1], SCREEN_ABOVE):
+            index = np.arange(start, min(start + SCREEN_ABOVE, weights.shape[1]))
+            rows = self._rows(index[None])
+            # Beyond this a row is a constraint, and more weight would only add rounding error.
+            capped = np.minimum(weights[:, index], 1e10 / (dot(rows, rows) + 1e-200))
+            system = system + (transpose(rows) * capped[:, None]) @ rows
+        return self._whole(np.linalg.solve(system, self._target[..., None])[..., 0])
+
+    @cached_property
+    def _solver(self) -> ActiveSet:
+        return ActiveSet(self._rows(np.arange(self.unpenalized.shape[1])[None]), self._target)
+
+    def _whole(self, free: Array) -> Array:
+        rotated = self.ols.rotated.copy()
+        rotated[:, self._free] = free
+        return rotated
+
+    def _values(self, free: Array) -> Array:
+        params = matvec(self._to_params, free)
+        effects = self._choice.coding.half_effects(self._choice.tailoring, params[:, self.n_main :])
+        flat = effects.reshape(len(free), -1)
+        return np.concatenate([flat, params[:, : self.n_main]], axis=1) if self.n_main else flat
+
+    def _rows(self, index: Array) -> Array:
+        """The contrasts (batch, index, unknowns) that give the values at `index`."""
+        choice = self._choice
+        pair, profile = np.divmod(np.minimum(index, self.n_effects - 1), choice.tailoring.shape[1])
+        coding = choice.coding
+        halves = coding.indicators(coding.second[pair.ravel()])
+        halves -= coding.indicators(coding.first[pair.ravel()])
+        rows = coding.columns(choice.tailoring[:, profile.ravel()], halves / 2).T
+        rows = rows.reshape(*index.shape, -1)
+        if self.n_main:
+            main = (index - self.n_effects)[..., None] == np.arange(self.n_main)
+            rows = np.concatenate([main, rows * (index < self.n_effects)[..., None]], axis=-1)
+        return rows @ self._to_params
+
+    def _sum_of_rows(self, amounts: Array) -> Array:
+        lift, tailoring = self._choice.coding.pair_lift, self._choice.tailoring
+        effects = amounts[:, : self.n_effects].reshape(-1, tailoring.shape[1]) @ tailoring.T
+        psi = effects.reshape(len(amounts), -1) @ lift.reshape(-1, lift.shape[2])
+        return vecmat(np.concatenate([amounts[:, self.n_effects :], psi], axis=1), self._to_params)
+
+    def _screened(self, weights: Array) -> Array:
+        """Solve with the values far from zero added into one row, under their present signs.
+
+        That understates the penalty unless those values keep one relative sign. So a solution
+        at which they do is optimal for the whole problem; otherwise more rows are let in.
+        """
+        each = np.arange(len(weights))[:, None]
+        distance = np.where(weights > 0, np.abs(self.unpenalized), np.inf)
+        distance[np.isinf(weights)] = -1.0
+        size = FIRST_SCREEN + int(np.isinf(weights).sum(axis=1).max())
+        while size < weights.shape[1]:
+            near = np.argpartition(distance, size, axis=1)[:, :size]
+            signed = np.copysign(weights, self.unpenalized)
+            signed[each, near] = 0.0
+            rows = np.concatenate([self._rows(near), self._sum_of_rows(signed)[:, None]], axis=1)
+            near_weights = np.column_stack([weights[each, near], np.ones(len(weights))])
+            free = ActiveSet(rows, self._target).solve(near_weights)
+            kept = self._values(free) * np.sign(signed)
+            if (kept.min(axis=1) >= -self.ols.tie).all():
+                return free
+            size *= 4
+        return self._solver.solve(weights)

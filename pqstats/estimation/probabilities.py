@@ -1,0 +1,75 @@
+"""Probabilities of treatment and of staying in the study, with their estimation error."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from pqstats.arrays import Array, sum_by
+from pqstats.estimation.basis import orthonormal_span
+
+
+@dataclass
+class LogitModel:
+    """A fitted multinomial logit among `levels`, on the study's `rows`."""
+
+    rows: Array
+    levels: Array
+    x: Array  # (terms, its rows)
+    observed: Array  # (levels, its rows) indicators
+    probability: Array  # (levels, its rows)
+
+    def derivative(self, by_logit: Array, n_rows: int) -> Array:
+        """Turn derivatives in each level's logit into derivatives (parameters, all rows)."""
+        full = np.zeros(((len(self.levels) - 1) * len(self.x), n_rows))
+        full[:, self.rows] = (by_logit[1:, None] * self.x).reshape(len(full), -1)
+        return full
+
+    def score(self, n_rows: int) -> Array:
+        """The derivative of the log probability of what was observed."""
+        return self.derivative(self.observed - self.probability, n_rows)
+
+    def influence(self, n_rows: int) -> Array:
+        shares, x = self.probability[1:], self.x
+        information = np.block(
+            [
+                [(x * (own * ((i == j) - other))) @ x.T for j, other in enumerate(shares)]
+                for i, own in enumerate(shares)
+            ]
+        )
+        # A group in which nobody drops out has no information, and needs none.
+        return np.linalg.pinv(information, 1e-9, hermitian=True) @ self.score(n_rows)
+
+
+def fit_logit(rows: Array, x: Array, outcome: Array) -> LogitModel:
+    """Fit statsmodels' logit or multinomial logit of `outcome` on the columns `x`."""
+    # Imported here to keep ``import pqstats`` quick.
+    from statsmodels.discrete.discrete_model import Logit, MNLogit
+
+    levels, codes = np.unique(outcome, return_inverse=True)
+    span = orthonormal_span(x)
+    model = (Logit if len(levels) == 2 else MNLogit)(codes, span.T, check_rank=False)
+    # Callers judge separation from the probabilities, and say so in their own terms.
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        params = model.fit(disp=False, maxiter=25, skip_hessian=True).params
+        fitted = model.predict(params).T
+    probability = np.array([1 - fitted, fitted]) if len(levels) == 2 else fitted
+    return LogitModel(rows, levels, span, codes == np.arange(len(levels))[:, None], probability)
+
+
+def stratum_shares(stratum: Array, arm: Array, weight: Array, n_arms: int) -> Array:
+    """The share (arms, strata) of each stratum's weight that was given each arm."""
+    n_strata = int(stratum.max()) + 1
+    totals = sum_by(arm * n_strata + stratum, weight, n_arms * n_strata).reshape(n_arms, -1)
+    return totals / np.maximum(totals.sum(axis=0), 1e-300)
+
+
+def overlap_weights(probability: Array, arm: Array) -> tuple[Array, Array]:
+    """Each row's weight (1/p_given) / Σ(1/p), and its log's derivative in each arm's logit."""
+    inverse = np.divide(1.0, probability, out=np.zeros_like(probability), where=probability > 0)
+    shares = inverse / inverse.sum(axis=0)
+    given = arm == np.arange(len(probability))[:, None]
+    return shares[arm, np.arange(len(arm))], shares - given

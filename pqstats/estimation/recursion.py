@@ -1,0 +1,67 @@
+"""The backward recursion, for any number of stages, arms and resamples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pqstats.arrays import Array
+from pqstats.estimation.least_squares import LeastSquares
+from pqstats.estimation.methods import Estimate, HardMax
+from pqstats.estimation.sample import Sample
+
+
+@dataclass
+class StageFit:
+    ols: LeastSquares
+    estimate: Estimate
+    policy: Array  # (batch, arms, profiles)
+    gain: Array  # (batch, cells): Q under the policy less Q under the arm given
+
+    @cached_property
+    def resid(self) -> Array:
+        if self.estimate.coef is self.ols.coef:
+            return self.ols.resid
+        return self.ols.response - self.estimate.coef @ self.ols.stage.x
+
+
+def recurse(
+    sample: Sample, method: HardMax, observed: bool, last: LeastSquares | None = None
+) -> list[StageFit]:
+    """Fit every stage, last first. Item 0 of the result is the value of the regime.
+
+    Parameters
+    ----------
+    observed : bool
+        Whether the pseudo-outcome builds on the observed response, or on the fitted one.
+    last : LeastSquares, optional
+        The last stage's least squares, which all methods share.
+    """
+    trial = sample.trial
+    fits: list[StageFit] = []
+    response = np.zeros((1, 1))
+    loading = np.zeros((len(trial.reward_stages), 1))
+    for index in reversed(range(len(trial.stages))):
+        stage = trial.stages[index]
+        if index in trial.reward_stages:
+            reward = trial.reward_stages.index(index)
+            response, loading = response + sample.mean[reward], loading.copy()
+            loading[reward] = 1.0
+        ols = last if last and not fits else LeastSquares(sample, index, response, loading)
+        if stage.decision is None:
+            nothing = np.zeros(0)
+            fits.append(StageFit(ols, Estimate(ols.coef, ols.params, nothing), nothing, nothing))
+            break
+        choice, estimate = stage.choice, method.estimate(ols)
+        scores = choice.coding.scores(choice.tailoring, estimate.params[:, ols.effects])
+        policy = method.policy(ols, trial.sense * scores, estimate.tie)
+        gain = method.score(ols, scores, policy) - scores[:, choice.arm, choice.profile]
+        gain *= stage.eligible
+        fits.append(StageFit(ols, estimate, policy, gain))
+        if not observed:
+            response = np.where(stage.eligible, estimate.coef @ stage.x, response)
+            loading = loading * ~stage.eligible
+        response = response + gain
+    return fits[::-1]

@@ -1,0 +1,214 @@
+"""A certified active-set solver for a batch of generalized lasso problems.
+
+Each problem is to minimise ``|z - target|² + Σ weightₖ·|rowₖ·z|``.
+
+The search keeps a set of independent rows at zero and moves within the face that they
+define, by exact line searches that may cross many other rows' zeros. Many rows often vanish
+together (all of them at z = 0), which would stall it. So each row's zero is moved by a tiny
+amount during the search, and moved back before the optimality conditions are checked.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pqstats.arrays import Array, dot, matvec, vecmat
+from pqstats.errors import SolverError
+
+# All relative to a problem scaled so that the target and each row have length 1.
+ZERO = 1e-10
+STATIONARY = 1e-9
+JITTER = 1e-12
+ROUNDING = 1e-14
+# Enormous weights drown the others in rounding error. A row that is zero under a lower weight
+# is zero under its own, so weights start capped, and rise only for rows that are not.
+FIRST_CAP = 1e4
+ATTEMPTS = 12
+
+
+class _Search(NamedTuple):
+    point: Array  # (batch, unknowns)
+    gap: Array  # (batch, rows): distance from each row's moved zero
+    sign: Array  # (batch, rows): 0 for the rows held at zero
+    held: Array  # (batch, unknowns): those rows' numbers, or -1
+    dual: Array  # (batch, unknowns, unknowns): dual basis of the held rows
+    face: Array  # (batch, unknowns, unknowns): projector onto the held rows' null space
+
+
+class ActiveSet:
+    """Problems with fixed `rows` (batch, rows, unknowns) and `target` (batch, unknowns).
+
+    Each call of `solve` starts from the last solution, which makes a path of weights cheap.
+    """
+
+    def __init__(self, rows: Array, target: Array) -> None:
+        size = np.sqrt(dot(target, target))[:, None]
+        self._size = np.where(size > 0, size, 1.0)
+        lengths = np.sqrt(dot(rows, rows))
+        self._rows = rows / np.where(lengths > 0, lengths, 1.0)[..., None]
+        self._target = target / self._size
+        self._to_cost = lengths / (2 * self._size)
+        self._search = _start(self._rows, self._target, attempt=0)
+
+    def solve(self, weights: Array) -> Array:
+        """The solutions (batch, unknowns). An infinite weight is a constraint."""
+        full = np.minimum(weights, 1e150) * self._to_cost
+        cost = np.minimum(full, FIRST_CAP)
+        rows, target, search = self._rows, self._target, self._search
+        solution, todo = np.empty_like(target), np.arange(len(target))
+        for attempt in range(1, ATTEMPTS + 1):
+            _descend(rows, target, cost, search)
+            point, multipliers = _settle(rows, target, cost, search)
+            stationary, wrong = violations(rows, target, full, point, multipliers)
+            solution[todo] = point
+            failed = ~stationary | wrong.any(axis=1)
+            if not failed.any():
+                return solution * self._size
+            cost = np.where(wrong, np.minimum(full, 100 * cost), cost)[failed]
+            rows, target, full, todo = rows[failed], target[failed], full[failed], todo[failed]
+            search = _start(rows, target, attempt)
+        raise SolverError(
+            "The penalized solution could not be certified. Look for tailoring variables that "
+            "are almost collinear, or use solver='lqa'."
+        )
+
+
+def violations(
+    rows: Array, target: Array, cost: Array, point: Array, multipliers: Array
+) -> tuple[Array, Array]:
+    """Check the optimality conditions of ``|z - target|²/2 + Σ cost·|row·z|`` from scratch.
+
+    Returns whether each problem is stationary, and which rows have a wrong multiplier.
+    """
+    residual = target - point - vecmat(multipliers, rows)
+    allowed = STATIONARY + ROUNDING * np.einsum("bk->b", np.abs(multipliers))
+    effect = matvec(rows, point)
+    wrong = np.where(
+        np.abs(effect) > ZERO, multipliers != np.copysign(cost, effect), np.abs(multipliers) > cost
+    )
+    return dot(residual, residual) <= allowed**2, wrong
+
+
+def _start(rows: Array, target: Array, attempt: int) -> _Search:
+    batch, count, unknowns = rows.shape
+    gap = matvec(rows, target) + JITTER * np.cos(np.arange(1 + attempt, 1 + attempt + count) ** 2.0)
+    dual = np.zeros((batch, unknowns, unknowns))
+    held = np.full((batch, unknowns), -1)
+    return _Search(target.copy(), gap, np.copysign(1.0, gap), held, dual, dual + np.eye(unknowns))
+
+
+def _descend(rows: Array, target: Array, cost: Array, saved: _Search) -> None:
+    """Move each search to its optimum. Problems leave the batch as they finish."""
+    search, live = saved, np.arange(len(target))
+    for _ in range(200 + 100 * target.shape[1]):
+        each = np.arange(len(live))
+        pull = vecmat(cost * search.sign, rows)
+        force = target - search.point - pull
+        multipliers = matvec(search.dual, force)
+        step = matvec(search.face, matvec(search.face, force))
+        excess = np.maximum(np.abs(multipliers) - cost[each[:, None], search.held], 0.0)
+        gains = excess**2 / (dot(search.dual, search.dual) + 1e-300)
+        slot = gains.argmax(axis=1)
+        gain, inside = gains[each, slot], dot(step, step)
+        moving = np.maximum(gain, inside) > (10 * ROUNDING) ** 2 * (1 + dot(pull, pull))
+        if not moving.all():
+            if search is not saved:
+                done = np.flatnonzero(~moving)
+                for kept, array in zip(saved, search):
+                    kept[live[done]] = array[done]
+            if not moving.any():
+                return
+            stay = np.flatnonzero(moving)
+            search = _Search(*(array.take(stay, axis=0) for array in search))
+            live, rows, target, cost, step, multipliers, excess, slot, gain, inside = (
+                array.take(stay, axis=0)
+                for array in (
+                    live,
+                    rows,
+                    target,
+                    cost,
+                    step,
+                    multipliers,
+                    excess,
+                    slot,
+                    gain,
+                    inside,
+                )
+            )
+        leaving = (gain > inside).nonzero()[0]
+        if leaving.size:
+            at = leaving, slot[leaving]
+            step[leaving] += _release(search, at, np.copysign(excess[at], multipliers[at]))
+        entering, row = _line_search(rows, cost, search, step)
+        if entering.size:
+            _hold(search, entering, row, rows[entering, row])
+
+
+def _release(search: _Search, at: tuple[Array, Array], excess: Array) -> Array:
+    """Let a held row leave zero; return the step that its excess multiplier asks for."""
+    which, row, edge = at[0], search.held[at], search.dual[at]
+    scaled = edge / dot(edge, edge)[:, None]
+    dual = search.dual[which]
+    search.dual[which] = dual - matvec(dual, edge)[:, :, None] * scaled[:, None]
+    search.dual[at], search.held[at] = 0.0, -1
+    search.face[which] += edge[:, :, None] * scaled[:, None]
+    search.sign[which, row], search.gap[which, row] = np.sign(excess), 0.0
+    return excess[:, None] * scaled
+
+
+def _hold(search: _Search, which: Array, row: Array, vectors: Array) -> None:
+    face, dual = search.face[which], search.dual[which]
+    new = matvec(face, matvec(face, vectors))
+    scaled = new / (dot(new, new)[:, None] + 1e-300)
+    slot = search.held[which].argmin(axis=1)
+    search.face[which] = face - new[:, :, None] * scaled[:, None]
+    search.dual[which] = dual - matvec(dual, vectors)[:, :, None] * scaled[:, None]
+    search.dual[which, slot], search.held[which, slot] = scaled, row
+    search.sign[which, row] = 0.0
+
+
+def _line_search(rows: Array, cost: Array, search: _Search, step: Array) -> tuple[Array, Array]:
+    """Minimise along `step`; return the problems that stop on a row's zero, and those rows."""
+    each = np.arange(len(step))
+    curvature = dot(step, step)[:, None]
+    rate = matvec(rows, step)
+    approach = -search.sign * rate
+    crossing = approach > 10 * ROUNDING * np.sqrt(curvature)
+    # The search never passes 1, so 2 stands for "no crossing".
+    when = np.divide(np.abs(search.gap), approach, out=np.full(rate.shape, 2.0), where=crossing)
+    order = when.argsort(axis=1)
+    flat = order + each[:, None] * rate.shape[1]
+    times = when.take(flat)
+    jumps = (cost * approach * crossing).take(flat) * (2 / curvature)
+    # Where the minimum would lie if no row after this one changed sign.
+    minimum = 1 - jumps.cumsum(axis=1)
+    stops = times >= minimum
+    first = stops.argmax(axis=1)
+    stopped, time = stops[each, first], times[each, first]
+    before = np.where(first > 0, minimum[each, first - 1], 1.0)
+    length = np.where(stopped, np.minimum(time, before), minimum[:, -1])[:, None]
+    np.negative(search.sign, out=search.sign, where=when < length)
+    search.point[...] += length * step
+    search.gap[...] += length * rate
+    entering = (stopped & (time <= before)).nonzero()[0]
+    return entering, order[entering, first[entering]]
+
+
+def _settle(rows: Array, target: Array, cost: Array, search: _Search) -> tuple[Array, Array]:
+    """Put the held rows at their true zeros; return the point and every row's multiplier."""
+    each = np.arange(len(target))[:, None]
+    held = rows[each, search.held]
+    point = search.point - vecmat(matvec(held, search.point), search.dual)
+    point *= (dot(point, point) > JITTER**2)[:, None]
+    multipliers = cost * search.sign
+    force = target - point - vecmat(multipliers, rows)
+    free = matvec(search.dual, force)
+    free += matvec(search.dual, force - vecmat(free, held))
+    limit = cost[each, search.held]
+    which, slot = (search.held >= 0).nonzero()
+    multipliers[which, search.held[which, slot]] = np.minimum(np.maximum(free, -limit), limit)[
+        which, slot
+    ]
+    return point, multipliers

@@ -1,0 +1,147 @@
+"""The arrays that describe a study.
+
+Rows that agree in everything but their rewards are merged into *cells*. Cells that agree in
+a stage's tailoring variables and open arms share a *profile*. Cells and profiles lie on the
+last axis of every array.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from pqstats.arrays import Array, sum_by
+from pqstats.estimation.arms import ArmCoding
+
+
+@dataclass
+class Choice:
+    """The treatment decision at one stage."""
+
+    coding: ArmCoding
+    tailoring: Array  # (tailoring terms, profiles)
+    is_open: Array  # (arms, profiles)
+    profile: Array  # (cells,), 0 where not eligible
+    arm: Array  # (cells,), 0 where not eligible
+    typical_main: Array  # (tailoring terms, main terms): main effects regressed on tailoring
+    tailoring_inverse: Array  # inverse of the weighted cross-product of the tailoring terms
+
+    @cached_property
+    def open_pairs(self) -> Array:
+        return self.coding.open_pairs(self.is_open)
+
+    def by_profile(self, values: Array) -> Array:
+        return sum_by(self.profile, values, self.tailoring.shape[1])
+
+
+@dataclass
+class Stage:
+    """One regression: main effects, then effect columns."""
+
+    x: Array  # (terms, cells), orthonormal under the weights, 0 where not eligible
+    basis: Array  # upper triangle; parameters are basis @ coefficients on x
+    n_main: int
+    has_intercept: bool
+    weight: Array  # (cells,), mean 1 over eligible rows, 0 elsewhere
+    eligible: Array  # (cells,)
+    weighted: bool
+    decision: Choice | None
+
+    @property
+    def choice(self) -> Choice:
+        assert self.decision is not None
+        return self.decision
+
+
+@dataclass
+class Nuisance:
+    """A fitted probability model behind some stages' weights."""
+
+    influence: Array  # (its parameters, cells)
+    log_slope: Array  # (its parameters, cells): derivative of the log weight
+    stages: tuple[int, ...]
+
+
+@dataclass
+class Trial:
+    """All stages. Stage 0 has an intercept alone, which estimates the regime's value."""
+
+    stages: list[Stage]
+    rewards: Array  # (rewards, rows)
+    reward_stages: list[int]
+    cell: Array | None  # (rows,); None where each row is its own cell
+    count: Array  # (cells,)
+    cluster: Array | None  # (cells,)
+    sense: float  # 1 to maximize, -1 to minimize
+    nuisances: list[Nuisance] = field(default_factory=list)
+
+    @property
+    def n_rows(self) -> int:
+        return self.rewards.shape[1]
+
+    @cached_property
+    def n_clusters(self) -> int:
+        return 0 if self.cluster is None else int(self.cluster.max()) + 1
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Where each stage lies in the vector of all parameters."""
+        return consecutive([len(stage.x) for stage in self.stages])
+
+    @cached_property
+    def mean(self) -> Array:
+        """Mean rewards, (rewards, cells)."""
+        if self.cell is None:
+            return self.rewards
+        return sum_by(self.cell, self.rewards, len(self.count)) / self.count
+
+    @cached_property
+    def deviations(self) -> Array:
+        return self.rewards - self.on_rows(self.mean)
+
+    @cached_property
+    def scatter(self) -> Array | None:
+        """Cross-products of rewards about their cell's mean, (rewards, rewards, cells)."""
+        if self.cell is None:
+            return None
+        return sum_by(self.cell, self.deviations[:, None] * self.deviations, len(self.count))
+
+    def on_rows(self, values: Array) -> Array:
+        return values if self.cell is None else values.take(self.cell, axis=-1)
+
+    def units(self) -> tuple[Array, int]:
+        """What is sampled independently: each row's unit, and the number of units."""
+        if self.cluster is None:
+            return np.arange(self.n_rows), self.n_rows
+        return self.on_rows(self.cluster), self.n_clusters
+
+    def unmerged(self) -> Trial:
+        """The same study with a cell for each row."""
+        if self.cell is None:
+            return self
+        rows = self.on_rows
+        stages = [
+            replace(
+                stage,
+                x=rows(stage.x),
+                weight=rows(stage.weight),
+                eligible=rows(stage.eligible),
+                decision=stage.decision
+                and replace(
+                    stage.choice, profile=rows(stage.choice.profile), arm=rows(stage.choice.arm)
+                ),
+            )
+            for stage in self.stages
+        ]
+        cluster = None if self.cluster is None else rows(self.cluster)
+        return replace(self, stages=stages, cell=None, count=np.ones(self.n_rows), cluster=cluster)
+
+
+def consecutive(sizes: list[int]) -> list[slice]:
+    slices, start = [], 0
+    for size in sizes:
+        slices.append(slice(start, start + size))
+        start += size
+    return slices

@@ -1,0 +1,1 @@
+"""Covariances, intervals, the bootstrap and regime values. Arrays only."""

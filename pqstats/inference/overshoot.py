@@ -1,0 +1,49 @@
+"""A bound on the bias that maximising over noisy estimates passes to earlier stages."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import ndtr
+
+from pqstats.arrays import Array, gram, quadratic
+from pqstats.estimation.recursion import StageFit
+
+
+def profile_overshoot(fit: StageFit, covariances: Array) -> Array:
+    """Bound, for each profile, how far the fitted max Q lies above the true one on average.
+
+    `covariances` holds the sandwich and its floor for the stage's effect coefficients.
+    """
+    ols, choice = fit.ols, fit.ols.stage.choice
+    coding = choice.coding
+    maps = coding.pair_lift @ ols.stage.basis[ols.effects, ols.effects]
+    se = np.sqrt(quadratic(maps, covariances[:, None], choice.tailoring).max(axis=0))
+    # The true gap may be a standard error smaller than it looks.
+    gap = np.clip(np.abs(ols.half_effects[0]) / (se + 1e-150) - 1, 0.0, 10.0)
+    excess = np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) - gap * ndtr(-gap)
+    with_best = (fit.policy[0, coding.first] + fit.policy[0, coding.second]) * choice.open_pairs
+    return 2 * np.einsum("pk,pk,pk->k", with_best, se, excess)
+
+
+def allowance(fit: StageFit, carried: Array, overshoot: Array) -> tuple[Array, Array]:
+    """Summarise a stage's overshoot for all contrasts of the earlier estimating equations.
+
+    A subject's overshoot depends on the tailoring variables alone, so only the part of a
+    contrast's weights that they explain can turn it into bias. Call that part aₖ for profile k.
+
+    Returns
+    -------
+    net : vector
+        Gives Σ aₖ·overshootₖ.
+    form : matrix
+        Its quadratic form bounds (Σ |aₖ|·overshootₖ)², by the Cauchy–Schwarz inequality. Unlike
+        the sum itself it holds no patient's values, and costs the same at any number of them.
+    """
+    choice = fit.ols.stage.choice
+    explained = carried @ choice.tailoring_inverse
+    amount = choice.by_profile(fit.ols.normal.weight[0]) * overshoot
+    size = np.sqrt(quadratic(np.linalg.qr(explained, "r").T, None, choice.tailoring)) + 1e-150
+    moments = gram(choice.tailoring, (amount / size)[None])[0]
+    return explained @ (choice.tailoring @ amount), (
+        amount @ size
+    ) * explained @ moments @ explained.T

@@ -1,0 +1,53 @@
+"""Rubin's rules across fits to multiply imputed frames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pqstats.arrays import Array
+from pqstats.inference.intervals import Evidence
+from pqstats.inference.uncertainty import Inference
+
+
+@dataclass
+class Pooled:
+    """Each part of the interval is pooled by itself, and the bias allowances are averaged."""
+
+    members: list[Inference]
+
+    @property
+    def params(self) -> Array:
+        return np.mean([member.params for member in self.members], axis=0)
+
+    @property
+    def bias_aware(self) -> bool:
+        return self.members[0].bias_aware
+
+    def covariance(self) -> Array:
+        within = np.mean([member.covariance() for member in self.members], axis=0)
+        between = np.cov([member.params for member in self.members], rowvar=False)
+        return within + (1 + 1 / len(self.members)) * between
+
+    def unpenalized(self) -> Pooled:
+        return Pooled([member.unpenalized() for member in self.members])
+
+    def without_rows(self) -> Pooled:
+        return Pooled([member.without_rows() for member in self.members])
+
+    def evidence(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Evidence:
+        each = [member.evidence(contrasts, terms) for member in self.members]
+        centre, se, df, below, above = (
+            np.array([getattr(evidence, name) for evidence in each])
+            for name in ("centre", "se", "df", "below", "above")
+        )
+        between = (1 + 1 / len(each)) * centre.var(axis=0, ddof=1)
+        total = (se**2).mean(axis=0) + between
+        # Barnard and Rubin's degrees of freedom for small samples.
+        lost, complete = between / (total + 1e-300), df.mean(axis=0)
+        observed = complete * (complete + 1) / (complete + 3) * np.maximum(1 - lost, 1e-9)
+        pooled_df = np.maximum(1 / (lost**2 / (len(each) - 1) + 1 / observed), 1.0)
+        return Evidence(
+            centre.mean(axis=0), np.sqrt(total), pooled_df, below.mean(axis=0), above.mean(axis=0)
+        )

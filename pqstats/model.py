@@ -1,0 +1,314 @@
+"""The model: formulas and data in, results out."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from patsy import EvalEnvironment
+
+from pqstats import fitting
+from pqstats.arrays import Array
+from pqstats.design.build import Design, build
+from pqstats.design.conditions import TRUE
+from pqstats.design.spec import Spec, make_spec, per_stage, read_condition
+from pqstats.design.table import Subset, Table
+from pqstats.errors import DataError, DroppedRowsWarning, located, warn
+from pqstats.options import Options, lam_per_stage
+from pqstats.results.base import NamedModel, flat_names
+from pqstats.results.fit import PQLResults
+
+if TYPE_CHECKING:
+    from pqstats.results.summary import Summary
+
+
+class PQL(NamedModel):
+    """Penalized Q-learning over one or more treatment decisions.
+
+    It takes the same arguments as `pql`, which describes them.
+    """
+
+    def __init__(
+        self,
+        formula: str | Sequence[str],
+        treat: str | Sequence[str],
+        data: Any,
+        *,
+        eligible: Any = None,
+        available: Any = None,
+        weights: Any = None,
+        groups: Any = None,
+        propensity: Any = None,
+        missing: str = "drop",
+        maximize: bool = True,
+        eval_env: int | EvalEnvironment | Mapping[str, Any] = 0,
+    ) -> None:
+        table = Table.of(data)
+        spec = make_spec(
+            formula,
+            treat,
+            table,
+            _namespace(eval_env),
+            eligible=eligible,
+            available=available,
+            weights=weights,
+            groups=groups,
+            propensity=propensity,
+            missing=missing,
+            maximize=maximize,
+        )
+        self._attach(spec, table)
+        self._warn_of_dropped_rows()
+
+    @classmethod
+    def from_formula(
+        cls, formula: Any, data: Any, *, treat: Any, eval_env: Any = 0, **options: Any
+    ) -> PQL:
+        """Make a model, with the arguments in statsmodels' order."""
+        return cls(formula, treat, data, eval_env=_namespace(eval_env), **options)
+
+    @classmethod
+    def _of(cls, spec: Spec, table: Table | None, names: list[str] | None = None) -> PQL:
+        """A model from parsed formulas. Given the terms' `names`, it builds its design lazily."""
+        model = cls.__new__(cls)
+        model._attach(spec, table, names)
+        return model
+
+    def _attach(self, spec: Spec, table: Table | None, names: list[str] | None = None) -> None:
+        self._spec, self._table = spec, table
+        super().__init__(spec.outcome, names or flat_names([c.names for c in self._design.coders]))
+
+    @property
+    def _rows(self) -> Table:
+        if self._table is None:
+            raise DataError(
+                "This needs the patients' rows, which a pooled fit or one with its data removed "
+                "does not have. Pass data where the method takes it, or use the original fit."
+            )
+        return self._table
+
+    @cached_property
+    def _design(self) -> Design:
+        return build(self._spec, self._rows)
+
+    def fit(
+        self,
+        method: str = "pq",
+        *,
+        penalty: str = "adaptive-lasso",
+        lam: str | float | Sequence[str | float] = "auto",
+        phi: float = 2,
+        solver: str = "exact",
+        pseudo_outcome: str = "observed",
+        ci: str = "bias-aware",
+        cov_type: str = "HC2",
+        seed: int = 0,
+        alpha: float = 0.08,
+        zero: Any = None,
+        penalize_main: bool = False,
+    ) -> PQLResults:
+        """Fit every stage, last first.
+
+        Parameters
+        ----------
+        method : {"pq", "hard-max", "hard-threshold", "soft-threshold", "oracle"}
+            Penalized Q-learning, or one of the estimators that the paper compares it with.
+        penalty : {"adaptive-lasso", "scad"}
+            The penalty on each subject's effect.
+        lam : {"auto", "cv"}, float or list
+            The penalty's strength: a fixed rule, repeated five-fold cross-validation, or a
+            number. A list has one of these for each penalized stage: all but the first, or a
+            lone stage.
+        phi : float
+            The power in the adaptive lasso's weights.
+        solver : {"exact", "lqa"}
+            A certified solution, or the paper's one-step approximation.
+        pseudo_outcome : {"observed", "model"}
+            What a stage hands back: the observed outcome plus the gain from the best arm, or
+            the fitted Q of the best arm.
+        ci : {"bias-aware", "wald"}
+            Intervals that allow for shrinkage and for maximising over estimates, or the
+            estimate ± t·SE. P-values follow the intervals.
+        cov_type : {"HC0", "HC1", "HC2", "HC3"}
+            The sandwich's small-sample correction. With `groups` these are CR0, CR1, CR3, CR3.
+        seed : int
+            Seeds the folds of ``lam="cv"``. Nothing else in a fit is random.
+        alpha : float
+            The level of the test in ``method="hard-threshold"``.
+        zero : list, optional
+            For ``method="oracle"``: per stage, None or a condition or mask that names the
+            subjects whose effect is zero.
+        penalize_main : bool
+            Whether penalized stages also put an adaptive lasso on their main effects.
+
+        Returns
+        -------
+        PQLResults
+
+        Notes
+        -----
+        A penalized stage minimises ``Σ (y - Q)² + Σ λ·|f| / |f̃|^φ`` over subjects, where f is
+        half of a subject's difference between two arms and f̃ is its unpenalized estimate.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> trial = pqstats.load_depression()
+        >>> model = pqstats.pql("R2 ~ O1 + A1 + O2", treat="A2 ~ O1 + A1 + O2", data=trial)
+        >>> model.fit(**pqstats.AS_PUBLISHED).nobs
+        110
+        """
+        rules = lam_per_stage(lam, len(self._spec.stages))
+        options = Options(
+            method,
+            penalty,
+            rules,
+            phi,
+            solver,
+            pseudo_outcome,
+            ci,
+            cov_type,
+            seed,
+            alpha,
+            penalize_main,
+        )
+        if (zero is None) == (method == "oracle"):
+            raise ValueError("method='oracle' needs zero, and no other method takes it.")
+        profiles = None if zero is None else self._zero_profiles(zero)
+        return PQLResults(self, fitting.run(self._design, options, profiles))
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Fit with the defaults and summarise: short for ``model.fit().summary()``."""
+        return self.fit().summary(alpha)
+
+    def __repr__(self) -> str:
+        treatments = " → ".join(stage.treatment for stage in self._spec.stages)
+        rows = "no data" if self._table is None else f"{len(self._table):,} rows"
+        return f"<PQL: {self._spec.outcome} under {treatments}, {rows}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from pqstats.results.saving import reduce_model
+
+        return reduce_model(self)
+
+    def _zero_profiles(self, zero: Any) -> dict[int, Array]:
+        design, profiles = self._design, {}
+        for number, who in enumerate(per_stage("zero", zero, len(design.coders)), 1):
+            with located(f"Stage {number}"):
+                if condition := read_condition(f"stage {number} zero", who, self._rows, {}):
+                    chosen, choice = design.chosen[number - 1], design.trial.stages[number].choice
+                    marked = condition.truth(Subset(self._rows, chosen)) == TRUE
+                    profile = design.trial.on_rows(choice.profile)[chosen[design.kept]]
+                    profiles[number] = np.bincount(profile, marked, choice.tailoring.shape[1]) > 0
+        return profiles
+
+    def _warn_of_dropped_rows(self) -> None:
+        design, rows = self._design, self._design.rows
+        dropped = len(design.kept) - np.count_nonzero(design.kept)
+        if dropped:
+            advice = "" if self._spec.missing == "ipw" else " See the options eligible and missing."
+            warn(
+                f"{dropped:,} of {len(design.kept):,} rows are incomplete and were left out of "
+                f"every stage. Missing: {rows.describe_gaps(self._rows)}.{advice}",
+                DroppedRowsWarning,
+            )
+
+
+def pql(
+    formula: str | Sequence[str],
+    treat: str | Sequence[str],
+    data: Any,
+    *,
+    eligible: Any = None,
+    available: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    propensity: Any = None,
+    missing: str = "drop",
+    maximize: bool = True,
+    eval_env: int | EvalEnvironment | Mapping[str, Any] = 0,
+) -> PQL:
+    """Make a Q-learning model from formulas.
+
+    With several stages, `formula`, `treat`, `eligible`, `available` and `propensity` are lists
+    with one entry per stage, in time order.
+
+    Parameters
+    ----------
+    formula : str or list of str
+        The main effects, as in ``"y ~ age + A1"``. The last left side is the outcome. An earlier
+        one, if any, is that stage's reward, and rewards add up.
+    treat : str or list of str
+        The treatment left of ``~``, and its tailoring variables right of it. They join the main
+        effects unless `formula` removes them with ``- x``.
+    data : DataFrame
+        A pandas or polars frame with one row per patient. It is never changed.
+    eligible : optional
+        Who was given a choice: None, a condition such as ``"r == 0"``, or a boolean mask. Of
+        the others only the rewards are read.
+    available : optional
+        A mapping from arms to the condition under which each is open, such as
+        ``{"A": "A1 != 'A'"}``; arms left out are open to all. By default, an arm is closed to
+        a history in which it was never given, beyond chance.
+    weights : optional
+        Sampling weights: a column's name or its values, or a list with one per stage.
+    groups : optional
+        Cluster labels, as a column's name or its values. The covariance is then cluster-robust.
+    propensity : optional
+        None, a formula such as ``"~ x"``, or known probabilities with a number or a column for
+        each arm. It makes the stage's fit doubly robust.
+    missing : {"drop", "raise", "ipw"}
+        Leave incomplete rows out with a warning, refuse them, or reweight the complete rows
+        from the history before each gap.
+    maximize : bool
+        False where a lower outcome is better. Output stays on the outcome's own scale.
+    eval_env : int, EvalEnvironment or mapping
+        Where the formulas' functions and constants are found: 0 is the caller.
+
+    Returns
+    -------
+    PQL
+
+    Raises
+    ------
+    DataError
+        If the data or a formula cannot give a sound fit.
+
+    References
+    ----------
+    Song, Wang, Zeng and Kosorok (2015). Penalized Q-learning for dynamic treatment regimens.
+    *Statistica Sinica* 25.
+
+    Examples
+    --------
+    >>> import pqstats
+    >>> pqstats.pql(
+    ...     ["~ O1", "R2 ~ O1 + A1 + O2"],
+    ...     treat=["A1 ~ O1", "A2 ~ O1 + A1 + O2"],
+    ...     data=pqstats.load_depression(),
+    ... )
+    <PQL: R2 under A1 → A2, 110 rows>
+    """
+    return PQL(
+        formula,
+        treat,
+        data,
+        eligible=eligible,
+        available=available,
+        weights=weights,
+        groups=groups,
+        propensity=propensity,
+        missing=missing,
+        maximize=maximize,
+        eval_env=_namespace(eval_env),
+    )
+
+
+def _namespace(eval_env: Any) -> Mapping[str, Any]:
+    """The names visible to whoever called the function that calls this one."""
+    if isinstance(eval_env, Mapping):
+        return eval_env
+    return ChainMap(EvalEnvironment.capture(eval_env, reference=2).namespace)

@@ -1,0 +1,1 @@
+"""Labelled results, tables, plots and saved fits."""

@@ -1,0 +1,225 @@
+"""The results of a whole fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from pqstats.fitting import Fit
+from pqstats.results.base import Coefficients, evidence_table
+from pqstats.results.bootstrap import BootstrapResults, run_bootstrap
+from pqstats.results.regimes import RegimeValues, cross_fitted_values, embedded_values, given_values
+from pqstats.results.stage import StageResults
+
+if TYPE_CHECKING:
+    from pqstats.model import PQL
+
+# What a fit with one stage answers for that stage.
+STAGE_ATTRIBUTES = frozenset(
+    {"recommend", "effects", "profiles", "lam", "arms", "overlap", "resid", "fittedvalues"}
+    | {"plot_effects", "plot_path", "plot_residuals"}
+)
+
+
+class PQLResults(Coefficients):
+    """A fitted regime, as `PQL.fit` returns it.
+
+    `params`, `bse`, `pvalues`, `conf_int` and the tests cover all stages jointly. With several
+    stages their names start with the stage, as in ``stage2.A2:O1``. A fit with one stage also
+    has the methods of `StageResults`.
+
+    Attributes
+    ----------
+    model : PQL
+        The model that was fitted.
+    nobs : int
+        The number of complete rows.
+
+    Examples
+    --------
+    >>> import pqstats
+    >>> res = pqstats.pql(
+    ...     ["~ O1", "R2 ~ O1 + A1 + O2"],
+    ...     treat=["A1 ~ O1", "A2 ~ O1 + A1 + O2"],
+    ...     data=pqstats.load_depression(),
+    ... ).fit()
+    >>> list(res.stage(1).params.index)
+    ['Intercept', 'O1', 'A1', 'A1:O1']
+    >>> list(res.value().index)
+    ['estimate', 'se', 'lower', 'upper']
+    """
+
+    model: PQL
+
+    def __init__(self, model: PQL, record: Fit) -> None:
+        numbers = list(range(1, len(record.stages) + 1))
+        super().__init__(model, slice(1, None), numbers, record.nobs)
+        self._record = record
+
+    @property
+    def _whole(self) -> PQLResults:
+        return self
+
+    @property
+    def n_stages(self) -> int:
+        """The number of treatment decisions."""
+        return len(self._stages)
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of incomplete rows."""
+        return self._record.n_dropped
+
+    @cached_property
+    def unpenalized(self) -> PQLResults:
+        """The same fit with no penalty: OLS at the last stage, hard-max before it."""
+        if self._record.options.method == "hard-max":
+            return self
+        return PQLResults(self.model, self._record.unpenalized())
+
+    def stage(self, k: int) -> StageResults:
+        """The results of the `k`-th stage in time, counted from 1."""
+        if k not in self._stages:
+            raise ValueError(f"There is no stage {k!r}: stages run from 1 to {self.n_stages}.")
+        return StageResults(self, int(k))
+
+    def predict(self, data: Any = None) -> pd.DataFrame:
+        """Q for each arm, where the fit has one stage; see `StageResults.predict`."""
+        return self._only_stage("predict").predict(data)
+
+    def value(self, alpha: float = 0.05) -> pd.Series:
+        """The mean outcome under the best regime: `estimate`, `se`, `lower` and `upper`.
+
+        The estimate relies on the fitted models, and uses the same patients that chose the
+        regime. `cross_fitted_value` does neither.
+        """
+        evidence = self._record.inference.evidence(None, slice(0, 1))
+        return evidence_table(evidence, alpha, ["value"], pvalues=False).iloc[0]
+
+    def bootstrap(
+        self,
+        kind: str = "percentile",
+        *,
+        reps: int = 1000,
+        inner_reps: int = 200,
+        xi: float | str = 0.1,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> BootstrapResults:
+        """Refit the same method to resamples of patients, or of whole clusters.
+
+        Parameters
+        ----------
+        kind : {"percentile", "hybrid", "m-out-of-n", "double"}
+            The kind of interval.
+        reps : int
+            The number of resamples.
+        inner_reps : int
+            Resamples of each resample, for "double" and for ``xi="double"``.
+        xi : float or "double"
+            How fast m falls as effects become unclear, or "double" to choose that by a double
+            bootstrap at the 95% level.
+        seed : int
+            The same seed gives the same numbers for any `n_jobs`.
+        n_jobs : int, optional
+            Workers, as in joblib.
+        progress : bool
+            Whether a run longer than a second shows a progress bar.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> res = pqstats.pql("R2 ~ O1", "A2 ~ O1", pqstats.load_depression()).fit()
+        >>> res.bootstrap("hybrid", reps=200).conf_int().shape
+        (4, 2)
+        """
+        return run_bootstrap(self, kind, reps, inner_reps, xi, seed, n_jobs, progress)
+
+    def regime_values(self, regimes: Any, *, method: str = "aipw", by: Any = None) -> RegimeValues:
+        """Estimate the mean outcome under regimes that you name.
+
+        Parameters
+        ----------
+        regimes : list or mapping
+            One regime, or a mapping from names to regimes. A regime has an entry per stage: an
+            arm, an arm for each row, or a function from the data to an arm for each row.
+        method : {"aipw", "ipw"}
+            Inverse probability weighting, augmented with the stages' Q-models or not.
+        by : list, optional
+            Per stage, None or the columns that randomisation was stratified by.
+
+        Examples
+        --------
+        >>> import numpy as np, pqstats
+        >>> trial = pqstats.load_depression()
+        >>> res = pqstats.pql(["~ O1", "R2 ~ A1"], ["A1 ~ O1", "A2 ~ O1"], trial).fit()
+        >>> values = res.regime_values({"fixed": [1, 1], "tailored": [1, lambda d: -d.O1]})
+        >>> list(values.contrasts("fixed").index)
+        ['tailored − fixed']
+        """
+        return given_values(self, regimes, method, by)
+
+    def embedded_regimes(self, *, method: str = "aipw", by: Any = None) -> RegimeValues:
+        """Estimate the mean outcome under every regime that some patients followed.
+
+        Parameters
+        ----------
+        method : {"aipw", "ipw"}
+            As in `regime_values`.
+        by : list, optional
+            Per stage, None or the columns whose values each get an arm of their own, such as
+            the response to the first treatment.
+        """
+        return embedded_values(self, method, by)
+
+    def cross_fitted_value(
+        self, against: Any = None, *, folds: int = 5, seed: int = 0, by: Any = None
+    ) -> RegimeValues:
+        """Estimate the learned regime's value on patients who had no part in learning it.
+
+        Parameters
+        ----------
+        against : list or mapping, optional
+            Regimes to compare it with, as in `regime_values`. ``.contrasts()`` of the result
+            then gives the gain over each.
+        folds : int
+            Each fold is scored, by augmented IPW, with the regime learned on the others.
+        seed : int
+            Seeds the folds. Up to ten splits are averaged.
+        by : list, optional
+            As in `regime_values`.
+        """
+        return cross_fitted_values(self, against, folds, seed, by)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in STAGE_ATTRIBUTES:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._only_stage(name), name)
+
+    def __dir__(self) -> list[str]:
+        return [*object.__dir__(self), *(STAGE_ATTRIBUTES if self.n_stages == 1 else ())]
+
+    def __repr__(self) -> str:
+        treatments = " → ".join(stage.coder.treatment for stage in self._record.stages)
+        return (
+            f"<PQLResults: {self._record.options.method} fit of {self.model.endog_names} under "
+            f"{treatments}, {self.nobs:,} patients; see .summary()>"
+        )
+
+    def _only_stage(self, name: str) -> StageResults:
+        if self.n_stages > 1:
+            raise AttributeError(
+                f"This fit has {self.n_stages} stages. Say which, as in .stage({self.n_stages}).{name}."
+            )
+        return self.stage(1)
+
+    def _forget_rows(self) -> None:
+        record, model = self._record, self.model
+        self._record = replace(record, inference=record.inference.without_rows(), zero=None)
+        self.model = model._of(model._spec, None, model.exog_names)
+        if "unpenalized" in vars(self) and self.unpenalized is not self:
+            self.unpenalized._forget_rows()

@@ -1,0 +1,144 @@
+"""The values of regimes, and the contrasts between them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pqstats.design.regimes import Regime, RegimeDesign
+from pqstats.errors import listing
+from pqstats.estimation.tuning import draw_folds, split_count
+from pqstats.inference.regimes import Evaluator, Scored
+from pqstats.options import check_choice
+from pqstats.parallel import check_count
+from pqstats.results.base import evidence_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from pqstats.results.fit import PQLResults
+
+LEARNED = "learned regime"
+
+
+class RegimeValues:
+    """Mean outcomes under some regimes. It prints as its `table`.
+
+    Attributes
+    ----------
+    names : list of str
+        The regimes.
+    outcome : str
+        What is averaged.
+    """
+
+    def __init__(
+        self, names: list[str], outcome: str, evaluator: Evaluator, splits: list[list[Scored]]
+    ) -> None:
+        self.names, self.outcome, self._evaluator, self._splits = names, outcome, evaluator, splits
+
+    def table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row per regime: the patients `n` who followed it, `estimate`, `se` and interval."""
+        evidence = self._evaluator.evidence(self._splits, np.eye(len(self.names)))
+        table = evidence_table(evidence, alpha, pd.Index(self.names, name="regime"), pvalues=False)
+        followers = np.mean([[own.followers for own in split] for split in self._splits], axis=0)
+        table.insert(0, "n", followers.round().astype(int))
+        return table
+
+    def contrasts(self, reference: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Differences between regimes, with SEs, intervals and unadjusted p-values.
+
+        Parameters
+        ----------
+        reference : str, optional
+            The regime to subtract from each of the others. By default, every pair is compared.
+        alpha : float
+            Intervals are at level 1 - `alpha`.
+        """
+        count = len(self.names)
+        if count < 2:
+            raise ValueError("Contrasts need two regimes or more; name one to compare with.")
+        pairs = list(combinations(range(count), 2))
+        if reference is not None:
+            if reference not in self.names:
+                raise ValueError(f"{reference!r} is not among the regimes: {listing(self.names)}.")
+            base = self.names.index(reference)
+            pairs = [(other, base) for other in range(count) if other != base]
+        first, second = np.transpose(pairs)
+        evidence = self._evaluator.evidence(
+            self._splits, np.eye(count)[first] - np.eye(count)[second]
+        )
+        names = [f"({name})" if "=" in str(name) else name for name in self.names]
+        index = pd.Index([f"{names[a]} − {names[b]}" for a, b in pairs], name="contrast")
+        return evidence_table(evidence, alpha, index)
+
+    def plot(self, alpha: float = 0.05, *, ax: Axes | None = None) -> Figure:
+        """Plot each regime's value with its interval."""
+        from pqstats.plots.regimes import plot_regimes
+
+        return plot_regimes(self, alpha, ax)
+
+    def __repr__(self) -> str:
+        return self.table().to_string(float_format="{:.4g}".format)
+
+    def _repr_html_(self) -> str:
+        return self.table().to_html(float_format="{:.4g}".format)
+
+
+def given_values(results: PQLResults, regimes: Any, method: str, by: Any) -> RegimeValues:
+    design = _design(results, by)
+    return _values(results, design, _read(design, regimes, results), method)
+
+
+def embedded_values(results: PQLResults, method: str, by: Any) -> RegimeValues:
+    design = _design(results, by)
+    return _values(results, design, design.embedded(), method)
+
+
+def cross_fitted_values(
+    results: PQLResults, against: Any, folds: int, seed: int, by: Any
+) -> RegimeValues:
+    design, fit = _design(results, by), results._record
+    others = {} if against is None else _read(design, against, results)
+    trial, rng = design.trial, np.random.default_rng(check_count("seed", seed, 0))
+    unit, n_units = trial.units()
+    check_count("folds", folds, 2, min(n_units, 50))
+    evaluator, splits = Evaluator(trial, design.assignments()), []
+    for _ in range(split_count(trial.n_rows, most=10)):
+        fold = draw_folds(unit, trial.stages[-1].eligible, folds, rng)
+        splits.append(
+            evaluator.cross_fit(fit.method(), fit.options.observed, fold, [*others.values()])
+        )
+    return RegimeValues([LEARNED, *others], results.model.endog_names, evaluator, splits)
+
+
+def _design(results: PQLResults, by: Any) -> RegimeDesign:
+    return RegimeDesign(results.model._design, results.model._rows, by)
+
+
+def _read(design: RegimeDesign, regimes: Any, results: PQLResults) -> dict[str, Regime]:
+    if isinstance(regimes, Mapping):
+        if not regimes:
+            raise ValueError("regimes is empty. Name at least one regime.")
+        return {name: design.regime(rules) for name, rules in regimes.items()}
+    regime = design.regime(regimes)
+    rules = regimes if isinstance(regimes, list | tuple) else [regimes]
+    words = [
+        f"{stage.coder.treatment} {'by rule' if callable(rule) or np.ndim(rule) else f'= {rule}'}"
+        for stage, rule in zip(results._record.stages, rules)
+    ]
+    return {"; ".join(words): regime}
+
+
+def _values(
+    results: PQLResults, design: RegimeDesign, regimes: dict[str, Regime], method: str
+) -> RegimeValues:
+    check_choice("method", method, ("aipw", "ipw"))
+    evaluator = Evaluator(design.trial, design.assignments())
+    scored = [evaluator.score(regime, method == "aipw") for regime in regimes.values()]
+    return RegimeValues(list(regimes), results.model.endog_names, evaluator, [scored])

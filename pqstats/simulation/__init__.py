@@ -1,0 +1,8 @@
+"""Simulated trials with known truth, and a runner that measures estimators on them."""
+
+from pqstats.simulation.depression import load_depression
+from pqstats.simulation.measures import StudyResults
+from pqstats.simulation.settings import Setting, setting
+from pqstats.simulation.study import Scenario, run_study
+
+__all__ = ["Scenario", "Setting", "StudyResults", "load_depression", "run_study", "setting"]
