@@ -13,6 +13,8 @@ from pqstats.estimation.penalties import Penalty, PenaltyPath
 from pqstats.estimation.sample import Sample
 
 FOLDS = 5
+# Past this many, equal profiles may not have been merged, so each subject counts as one.
+COUNTED_PROFILES = 256
 RATIOS = np.concatenate([np.arange(10) / 10, [1, 1.2, 1.4, 1.7, 2, 2.5, 3, 4, 5]])
 
 
@@ -51,7 +53,19 @@ def choose(path: PenaltyPath, rule: str | float | Ratio, seed: int) -> Tuning:
 
 
 def automatic_ratio(ols: LeastSquares, penalty: Penalty) -> Array:
-    return np.sqrt(np.log(np.maximum(ols.normal.nobs, 1.0)) / 8)
+    """√(ln n / 8), lowered where profiles far outnumber tailoring terms.
+
+    The adaptive lasso's weights then have a heavy tail, from profiles whose unpenalized effect
+    is near zero by chance. It multiplies the pull on all effects by about ln(profiles / terms).
+    """
+    nobs = np.maximum(ols.normal.nobs, 1.0)
+    ratio = np.sqrt(np.log(nobs) / 8)
+    if penalty.scad:
+        # SCAD shrinks effects up to 7.4τ; half the threshold matches the lasso's error.
+        return ratio / 2
+    terms, profiles = ols.stage.choice.tailoring.shape
+    crowding = np.log((profiles if profiles <= COUNTED_PROFILES else nobs) / terms)
+    return ratio / np.maximum(crowding, 1.0) ** (min(penalty.phi, 2) / 2 / (penalty.phi + 1))
 
 
 def split_count(n_rows: int, most: int) -> int:

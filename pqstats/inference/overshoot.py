@@ -18,8 +18,11 @@ def profile_overshoot(fit: StageFit, covariances: Array) -> Array:
     coding = choice.coding
     maps = coding.pair_lift @ ols.stage.basis[ols.effects, ols.effects]
     se = np.sqrt(quadratic(maps, covariances[:, None], choice.tailoring).max(axis=0))
-    # The true gap may be a standard error smaller than it looks.
-    gap = np.clip(np.abs(ols.half_effects[0]) / (se + 1e-150) - 1, 0.0, 10.0)
+    # The true gap may be `margin` SEs smaller than it looks. With more effect terms the overshoot
+    # is larger beside the SE of its mean, so what the bound misses of it has to be smaller.
+    terms = sum(len(stage.x) - stage.n_main for stage in ols.sample.trial.stages)
+    margin = 0.42 * np.log1p(terms)
+    gap = np.clip(np.abs(ols.half_effects[0]) / (se + 1e-150) - margin, 0.0, 10.0)
     excess = np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) - gap * ndtr(-gap)
     with_best = (fit.policy[0, coding.first] + fit.policy[0, coding.second]) * choice.open_pairs
     return 2 * np.einsum("pk,pk,pk->k", with_best, se, excess)

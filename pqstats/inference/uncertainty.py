@@ -96,8 +96,6 @@ class Uncertainty:
         above[self.plain :: fits] = (total - net.sum(axis=0)) / 2
         own_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
         dfs[:] = np.minimum(own_df, df)
-        if TWEAK.get("floor_df") == "resid":
-            dfs[fits:] = df
         return Evidence(np.concatenate([centre, centre]), roots[: 2 * fits], dfs, below, above)
 
     def _contrast_df(self, contrasts: Array, terms: slice) -> Array:
@@ -110,9 +108,6 @@ class Uncertainty:
         variance = np.einsum("ij,ij->i", basis @ self.floor[self.plain, terms, terms], basis)
         shares = (variance[:, None] + 1e-150) * contrasts**2 + 1e-300
         return shares.sum(axis=0) / ((1 / np.minimum(self.coef_df[terms], 1e12)) @ shares)
-
-
-TWEAK: dict = {}
 
 
 def measure(

@@ -1,0 +1,102 @@
+"""Simulated frames for timing, each with its model and the hand-written baseline."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import statsmodels.formula.api as smf
+
+import pqstats
+
+
+@dataclass
+class Problem:
+    data: pd.DataFrame
+    main: list
+    tailoring: list
+    options: dict = field(default_factory=dict)
+
+    @property
+    def arguments(self):
+        formulas = [f"~ {terms}" for terms in self.main]
+        formulas[-1] = "Y " + formulas[-1]
+        treat = [f"A{k} ~ {terms}" for k, terms in enumerate(self.tailoring, 1)]
+        return {"formula": formulas, "treat": treat, **self.options}
+
+    def fit(self, **options):
+        results = pqstats.pql(data=self.data, **self.arguments).fit(**options)
+        results.conf_int()
+        return results
+
+    def baseline(self):
+        """One smf.ols fit per stage with its intervals, and a maximum in between."""
+        frame = self.data
+        for k in range(len(self.main), 0, -1):
+            arm, tailoring = f"A{k}", self.tailoring[k - 1]
+            fit = smf.ols(f"Y ~ {self.main[k - 1]} + {arm} * ({tailoring})", frame).fit()
+            fit.conf_int()
+            if k > 1:
+                frame = frame.assign(Y=frame.Y + self._gain(fit, arm))
+
+    def _gain(self, fit, arm):
+        """For arms of ±1 this needs no new design, which is the quickest way by hand."""
+        if self.data[arm].dtype.kind == "i":
+            columns = [j for j, name in enumerate(fit.model.exog_names) if arm in name.split(":")]
+            given = fit.model.exog[:, columns] @ fit.params.to_numpy()[columns]
+            return np.abs(given) - given
+        q = [fit.predict(self.data.assign(**{arm: label})) for label in self.data[arm].unique()]
+        return np.max(q, axis=0) - fit.fittedvalues
+
+
+def signs(rng, n):
+    return 2 * rng.integers(2, size=n) - 1
+
+
+def binary(n, stages=2, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({f"{v}{k}": signs(rng, n) for k in range(1, stages + 1) for v in "OA"})
+    data["Y"] = 0.25 * data[f"A{stages}"] * (1 + data[f"A{stages - 1}"]) + rng.standard_normal(n)
+    main = ["O1"] + [
+        " + ".join(f"O{j} * A{j}" for j in range(1, k)) + f" + O{k}" for k in range(2, stages + 1)
+    ]
+    return Problem(data, main, ["O1"] + [f"O{k} + A{k - 1}" for k in range(2, stages + 1)])
+
+
+def continuous(n, count, covariates=None, arms=2, seed=0):
+    """`count` tailoring variables per stage, among `covariates` main effects per stage."""
+    rng, covariates = np.random.default_rng(seed), covariates or count
+    xs, zs = ([f"{v}{i}" for i in range(covariates)] for v in "XZ")
+    data = pd.DataFrame(rng.standard_normal((n, 2 * covariates)), columns=xs + zs)
+    data["A1"], data["A2"] = signs(rng, n), signs(rng, n)
+    data["Y"] = 0.3 * data.X0 + data.A2 * (0.2 + 0.3 * data.Z0) + rng.standard_normal(n)
+    if arms > 2:
+        data["A2"] = np.array(list("abcdefgh"))[rng.integers(arms // 2, size=n) * 2 + (data.A2 > 0)]
+    main = [" + ".join(xs), " + ".join([*xs, "A1", *zs])]
+    return Problem(data, main, [" + ".join(xs[:count]), " + ".join(zs[:count])])
+
+
+def labelled(n):
+    """Arms and covariates as strings and Categoricals."""
+    problem = binary(n)
+    data, rng = problem.data, np.random.default_rng(1)
+    data["O1"] = pd.Categorical.from_codes(rng.integers(3, size=n), ["mild", "moderate", "severe"])
+    for name, labels in {
+        "A1": ("CBT", "drug"),
+        "O2": ("better", "worse"),
+        "A2": ("add", "switch"),
+    }.items():
+        data[name] = np.where(data[name] > 0, *labels)
+    return problem
+
+
+def clustered(n, sites):
+    problem = continuous(n, 3)
+    problem.data["site"] = np.random.default_rng(2).integers(sites, size=n)
+    problem.options = {"groups": "site"}
+    return problem
+
+
+def confounded(n):
+    problem = continuous(n, 3)
+    problem.options = {"propensity": ["~ X0 + X1", "~ Z0 + Z1"]}
+    return problem

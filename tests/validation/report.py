@@ -1,0 +1,26 @@
+"""The command line and tables that the validation commands share."""
+
+import argparse
+
+
+def arguments(description, reps):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--reps", type=int, default=reps, help="data sets per design")
+    parser.add_argument("--jobs", type=int, default=-1, help="workers, as in joblib")
+    parser.add_argument("--only", default="", help="run the designs whose label holds this text")
+    return parser
+
+
+def print_row(cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(names):
+    print()
+    print_row(names)
+    print_row(["---"] * len(names))
+
+
+def lowest_coverage(table):
+    """The lowest coverage in per cent, over a study's rows that have an interval."""
+    return f"{100 * table.coverage.min():.1f}"
