@@ -36,6 +36,11 @@ class StageRecord:
     cv_curve: Array | None = None
     overlap: Array | None = None  # per arm: least, median and greatest probability, effective n
 
+    @property
+    def has_zero_subgroup(self) -> bool:
+        """With continuous tailoring, fewer zeros than effect terms are points on a boundary."""
+        return self.zero_profiles >= (len(self.coder.kept) if self.coder.continuous else 1)
+
 
 @dataclass
 class Fit:

@@ -22,7 +22,7 @@ from pqstats.results.base import NamedModel, flat_names
 from pqstats.results.fit import PQLResults
 
 if TYPE_CHECKING:
-    from pqstats.results.summary import Summary
+    from pqstats.reporting.summary import Summary
 
 
 class PQL(NamedModel):
@@ -185,7 +185,7 @@ class PQL(NamedModel):
         return self.fit().summary(alpha)
 
     def __repr__(self) -> str:
-        treatments = " → ".join(stage.treatment for stage in self._spec.stages)
+        treatments = " then ".join(stage.treatment for stage in self._spec.stages)
         rows = "no data" if self._table is None else f"{len(self._table):,} rows"
         return f"<PQL: {self._spec.outcome} under {treatments}, {rows}>"
 
@@ -290,7 +290,7 @@ def pql(
     ...     treat=["A1 ~ O1", "A2 ~ O1 + A1 + O2"],
     ...     data=pqstats.load_depression(),
     ... )
-    <PQL: R2 under A1 → A2, 110 rows>
+    <PQL: R2 under A1 then A2, 110 rows>
     """
     return PQL(
         formula,

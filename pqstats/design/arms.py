@@ -75,16 +75,14 @@ def infer_open_arms(
     """
     assert arms.labels is not None
     columns = {**others, **treatments}
-    histories = [(name,) for name in columns]
-    if treatments:
-        latest = next(reversed(treatments))
-        histories = [(name,) for name in reversed(columns)]
+    histories: list[tuple[str, ...]] = [(name,) for name in reversed(columns)]
+    for latest in list(treatments)[-1:]:
         histories += [(latest, name) for name in columns if name != latest]
     n_arms, closed = len(arms.labels), None
     clauses: dict[int, list[str]] = {}
     found = OpenArms()
     for names in histories:
-        stratum, size = 0, 1
+        stratum, size = np.zeros(1, dtype=int), 1
         for name in names:
             codes, count = columns[name].repeats or (0, 1)
             stratum, size = stratum * count + codes, size * count

@@ -26,7 +26,7 @@ class Encoded:
     rows: Subset
     tailoring: Array  # (tailoring terms, rows)
     is_open: Array  # (arms, rows)
-    main: Array | None
+    main: Array  # (main terms, rows), where asked for
 
 
 @dataclass
@@ -40,6 +40,8 @@ class StageCoder:
     main_names: list[str]
     tailoring_names: list[str]
     kept: list[int]  # see ArmCoding
+    # The columns that a recommendation depends on, each with its values; none if continuous.
+    tailoring_values: dict[str, list[Any]]
 
     @cached_property
     def coding(self) -> ArmCoding:
@@ -52,10 +54,11 @@ class StageCoder:
 
     @property
     def tailoring_columns(self) -> list[str]:
-        """The columns that a recommendation depends on."""
-        conditions = self.open_arms.conditions.values()
-        deciding = [name for condition in conditions for name in condition.columns]
-        return list(dict.fromkeys(self._columns(self.tailoring) + deciding))
+        return list(self.tailoring_values)
+
+    @property
+    def continuous(self) -> bool:
+        return not all(self.tailoring_values.values())
 
     def encode(self, table: Table, within: Array | None = None, with_main: bool = False) -> Encoded:
         """Encode new data, or the study's own rows where `within` marks them."""
@@ -71,10 +74,13 @@ class StageCoder:
         columns = {
             name: self._evaluate(name, rows, within is None) for name in factor_names(*term_lists)
         }
-        matrices = [layout.matrix(rows.size) for layout in lay_out(columns, *term_lists)]
-        return Encoded(
-            rows, matrices[0], is_open.compress(known, axis=1), matrices[1] if with_main else None
-        )
+        layouts = lay_out(columns, *term_lists)
+        main = np.empty((0, rows.size))
+        if with_main:
+            main = layouts[1].matrix(rows.size)
+            if layouts[1].names != self.main_names:
+                main = main[[layouts[1].names.index(name) for name in self.main_names]]
+        return Encoded(rows, layouts[0].matrix(rows.size), is_open.compress(known, axis=1), main)
 
     def _columns(self, *term_lists: list[Term]) -> list[str]:
         expressions = [self.factors[name].expression for name in factor_names(*term_lists)]

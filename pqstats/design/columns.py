@@ -18,6 +18,8 @@ from pqstats.errors import DataError, listing
 
 # Rows looked at to tell a continuous column from one whose values repeat.
 GLANCE = 512
+# Numbers with more distinct values than this are described as continuous.
+FEW = 6
 
 
 @dataclass(eq=False)
@@ -43,14 +45,18 @@ class Column:
         """Codes for equal values and their number, unless most values differ."""
         if self.labels is not None:
             return self.values, len(self.labels)
-        if self.values.ndim > 1:
-            return None
-        codes, distinct = pd.factorize(self.values[:GLANCE])
-        if 2 * len(distinct) > len(codes):
-            return None
-        if len(self.values) > GLANCE:
-            codes, distinct = pd.factorize(self.values)
-        return codes, len(distinct)
+        return self._distinct and (self._distinct[0], len(self._distinct[1]))
+
+    def few_values(self) -> list[Any]:
+        """The distinct values in order, or none where the column is continuous."""
+        if self.labels is not None:
+            is_amounts = (
+                len(self.labels) > FEW and self._is_text and text.looks_numeric(self.labels)
+            )
+            return [] if is_amounts else self.labels
+        if self._distinct is None or len(self._distinct[1]) > FEW:
+            return []
+        return sorted(_whole_as_int(self._distinct[1]))
 
     def take(self, rows: Array | None) -> Column:
         """These rows, without the labels that they do not use."""
@@ -71,8 +77,8 @@ class Column:
 
     def as_categories(self) -> Column:
         if self.labels is None:
-            codes, distinct = self._numbers_as_codes()
-            return self._relabelled(codes, distinct, sort=True)
+            codes, distinct = self._distinct or pd.factorize(self.values)
+            return self._relabelled(codes, _whole_as_int(distinct), sort=True)
         if not self._is_text:
             return self
         try:
@@ -137,9 +143,14 @@ class Column:
     def _spelled(self, numbers: Array) -> Column:
         return Column(self.name, np.append(numbers, np.nan)[self.values])
 
-    def _numbers_as_codes(self) -> tuple[Array, list[Any]]:
-        codes, distinct = pd.factorize(self.values)
-        return codes, _whole_as_int(distinct)
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array] | None:
+        if self.values.ndim > 1:
+            return None
+        glance = pd.factorize(self.values[:GLANCE])
+        if 2 * len(glance[1]) > len(glance[0]):
+            return None
+        return glance if len(self.values) <= GLANCE else pd.factorize(self.values)
 
     def _relabelled(self, codes: Array, labels: list[Any], sort: bool = False) -> Column:
         """Merge equal labels, make None missing, and forget labels that no row has."""

@@ -34,24 +34,27 @@ class Condition:
     test: Expression | None = None
 
     @property
+    def tests(self) -> list[Expression]:
+        return [self.test] if self.test else [test for part in self.parts for test in part.tests]
+
+    @property
     def columns(self) -> list[str]:
-        own = self.test.columns if self.test else []
-        return list(dict.fromkeys(own + [name for part in self.parts for name in part.columns]))
+        return list(dict.fromkeys(name for test in self.tests for name in test.columns))
 
     def truth(self, rows: Subset) -> Array:
         """TRUE, FALSE or UNKNOWN for each row."""
         if self.test is None:
-            values = [part.truth(rows) for part in self.parts]
+            parts = [part.truth(rows) for part in self.parts]
             combine: dict[str, Callable[..., Array]] = {"and": np.minimum, "or": np.maximum}
-            return -values[0] if self.kind == "not" else reduce(combine[self.kind], values)
+            return -parts[0] if self.kind == "not" else reduce(combine[self.kind], parts)
         gaps = rows.table.missing(self.test.columns)
         if self.kind == "missing":
             return np.where(gaps[rows.mask], TRUE, FALSE)
         values = Factor(self.test).evaluate(Subset(rows.table, rows.mask & ~gaps)).values
         if not ((values == 0) | (values == 1)).all():
             raise DataError(
-                f"{self.text!r} is not true or false: it holds {listing(np.unique(values).tolist())}. "
-                "Write a comparison, such as 'r == 0'."
+                f"{self.text!r} is not true or false: it holds "
+                f"{listing(np.unique(values).tolist())}. Write a comparison, such as 'r == 0'."
             )
         truth = np.full(rows.size, UNKNOWN, dtype=np.int8)
         truth[~gaps[rows.mask]] = 2 * values - 1

@@ -46,9 +46,9 @@ def fit_dropout(spec: Spec, table: Table, rows: Rows, kept: Array) -> list[Logit
             lost = np.count_nonzero(~(model.probability[1] > 1e-6))
             if lost >= LOST_GROUP:
                 raise DataError(
-                    f"{lost:,} patients lack {listing(gap.columns)}, and nobody with a history like "
-                    "theirs has it, so weights cannot stand in for them. Simplify the model, or "
-                    "leave that group out of the data."
+                    f"{lost:,} patients lack {listing(gap.columns)}, and nobody with a history "
+                    "like theirs has it, so weights cannot stand in for them. Simplify the model, "
+                    "or leave that group out of the data."
                 )
         models.append(model)
         present &= ~gap.rows

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -21,6 +21,7 @@ from pqstats.errors import DataError
 RESERVED = ("C", "I", "Q")
 CATEGORICAL = ("C", "factor")
 PROVIDED: dict[str, Any] = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
+_SEQUENCES = (np.ndarray, pd.Series, pd.Categorical, pd.Index, list, tuple, range)
 
 
 @dataclass
@@ -114,7 +115,7 @@ class _Resolver(ast.NodeTransformer):
         if name in self._namespace:
             value = self._namespace[name]
             is_code = callable(value) or isinstance(value, ModuleType)
-            per_row = isinstance(value, Sized) and np.ndim(value) and len(value) == len(self._table)
+            per_row = isinstance(value, _SEQUENCES) and np.size(value) >= len(self._table)
             if not is_code and (per_row or isinstance(value, pd.DataFrame)):
                 raise DataError(
                     f"the data has no column {name!r}, and the variable of that name is not "

@@ -47,7 +47,7 @@ def learn(expression: Expression, rows: Subset, numeric: bool = False) -> tuple[
     else:
         inputs, program = _inputs(expression, rows), _Program(expression)
         factor.transforms = program.learn(inputs)
-        column = program.run(inputs)
+        column = _finite(program.run(inputs), expression, rows)
         factor.by_row = expression.is_column or numeric or _is_by_row(program, inputs, column)
     column = _finite(column.as_numbers() if numeric else column, expression, rows)
     factor.levels = column.labels

@@ -22,6 +22,7 @@ class StageFormula:
     treatment: str
     main: list[Term]
     tailoring: list[Term]
+    joined: list[Term]
 
 
 def parse_stage(formula: str, treat: str) -> StageFormula:
@@ -43,7 +44,7 @@ def parse_stage(formula: str, treat: str) -> StageFormula:
         left_standing = {frozenset(term) for term in parse(f"~ {written} + {right}")[1]}
         joining = [term for term in joining if frozenset(term) in left_standing]
     return StageFormula(
-        rewards[0][0] if rewards else None, treatments[0][0], main + joining, tailoring
+        rewards[0][0] if rewards else None, treatments[0][0], main + joining, tailoring, joining
     )
 
 

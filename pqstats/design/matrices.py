@@ -42,7 +42,17 @@ class Layout:
 
     def __init__(self, info: patsy.DesignInfo) -> None:
         self.names: list[str] = info.column_names
+        self._info = info
         self._subterms = [subterm for coded in info.term_codings.values() for subterm in coded]
+
+    @property
+    def terms(self) -> list[Term]:
+        """The term of each column."""
+        return [
+            tuple(factor.name() for factor in term.factors)
+            for term, columns in self._info.term_slices.items()
+            for _ in self.names[columns]
+        ]
 
     def fill(self, out: Array, rows: Array | None = None) -> Array:
         """Write the columns, for these rows of the factors, into `out` (columns, rows)."""
@@ -59,7 +69,7 @@ class Layout:
                 else:
                     # patsy lets the first factor's columns vary fastest.
                     pairs = np.multiply(np.atleast_2d(block)[:, None], product, dtype=float)
-                    product = pairs.reshape(subterm.num_columns and -1, out.shape[1])
+                    product = pairs.reshape(-1, out.shape[1])
             out[start : start + subterm.num_columns] = 1.0 if product is None else product
             start += subterm.num_columns
         return out

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,12 @@ class StageData:
         if self.is_open is not None:
             parts += [(self.is_open[arm], 2) for arm in self.open_arms.conditions]
         return parts if tailoring_only else [*parts, (self.arms.values, len(self.labels))]
+
+    def tailoring_values(self) -> dict[str, list[Any]]:
+        """The columns that a recommendation depends on, with their values where those are few."""
+        deciding = [name for rule in self.open_arms.conditions.values() for name in rule.columns]
+        names = self.spec.columns_of(self.spec.tailoring) + deciding
+        return {name: self.rows[name].few_values() for name in names}
 
     def _check_size(self) -> None:
         terms = len(self.main.names) + len(self.tailoring.names) * (len(self.labels) - 1)
@@ -157,8 +164,9 @@ class StageData:
             )
         if not (is_open.sum(axis=0) > 1).any():
             raise DataError(
-                f"{self.spec.treatment!r} is fixed by {listing(self.open_arms.levels) or 'available'}"
-                ", so the two are collinear and nobody had a choice. Remove the stage, or that term."
+                f"{self.spec.treatment!r} is fixed by "
+                f"{listing(self.open_arms.levels) or 'available'}, so the two are collinear and "
+                "nobody had a choice. Check the column, or remove the stage."
             )
         return is_open if self.open_arms.conditions else None
 

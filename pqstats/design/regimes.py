@@ -73,7 +73,7 @@ class RegimeDesign:
             stage, coder = self.trial.stages[number], self._design.coders[number - 1]
             given, by = stage.choice.arm, self._by[number]
             group, size = self._strata(number, [(c.values, len(c.labels or ())) for c in by])
-            longer = []
+            longer: list[tuple[list[str], Regime, Array]] = []
             for words, regime, following in partial:
                 active = following & stage.eligible
                 seen = np.zeros((size, len(coder.arms)), dtype=bool)
@@ -92,6 +92,7 @@ class RegimeDesign:
                     lookup[groups] = arms
                     arm = np.where(lookup[group] >= 0, lookup[group], given)
                     rules = [f"{coder.arms[a]}{where}" for a, where in zip(arms, conditions)]
+                    rules = [str(coder.arms[arms[0]])] if len(set(arms)) == 1 else rules
                     text = [f"{coder.treatment} = {', '.join(rules)}"] if rules else []
                     stays = following & ((arm == given) | ~stage.eligible)
                     longer.append((words + text, {**regime, number: arm}, stays))
@@ -166,6 +167,6 @@ class RegimeDesign:
                 return Assignment.from_shares(self.trial, number, stratum)
         raise DataError(
             f"Stage {number}: an open arm was given to nobody in some group"
-            f"{' of ' + listing(by) if by else ''}, so its probability is unknown. Use fewer columns "
-            "in by, or give propensity or available."
+            f"{' of ' + listing(by) if by else ''}, so its probability is unknown. Use fewer "
+            "columns in by, or give propensity or available."
         )

@@ -1,4 +1,4 @@
-"""One stage's regression arrays, on cells, checked for collinearity."""
+"""One stage's regression arrays, on cells."""
 
 from __future__ import annotations
 
@@ -6,11 +6,16 @@ import numpy as np
 
 from pqstats.arrays import Array, blocks
 from pqstats.design.cells import combine, representatives
-from pqstats.design.coder import StageCoder, effect_names
+from pqstats.design.coder import StageCoder
+from pqstats.design.collinearity import identified_columns
 from pqstats.design.reading import StageData
-from pqstats.errors import DataError, listing
 from pqstats.estimation.arms import ArmCoding
-from pqstats.estimation.basis import dependencies, orthonormalize, triangular_factor
+from pqstats.estimation.basis import (
+    inverse_triangle,
+    orthonormalize,
+    triangle_of,
+    triangular_factor,
+)
 from pqstats.estimation.trial import Choice, Stage
 
 
@@ -28,18 +33,22 @@ def make_stage(
     x = np.empty((n_main + len(coding.kept), len(arm)))
     data.main.fill(x[:n_main], rows)
     total = (weight * count)[eligible]
-    moments = np.zeros((len(tailoring), len(tailoring) + n_main))
     for part in blocks(len(arm), len(x)):
-        own = tailoring[:, part]
-        x[n_main:, part] = coding.columns(own, coding.indicators(arm[part]))
-        moments += (own * total[part]) @ np.concatenate([own, x[:n_main, part]]).T
+        x[n_main:, part] = coding.columns(tailoring[:, part], coding.indicators(arm[part]))
 
     factor, independent = triangular_factor(x, total)
-    if not independent and (aliased := dependencies(factor)):
-        _check_aliased_by_closed_arms(aliased, factor, data, coding, tailoring, is_open)
-        kept = np.delete(np.arange(len(x)), list(aliased))
-        x, factor = x[kept], np.linalg.qr(factor[:, kept], "r")
-        coding = ArmCoding(coding.n_arms, len(tailoring), kept[n_main:] - n_main)
+    main_names = data.main.names
+    if not independent:
+        kept = identified_columns(factor, data, coding, tailoring, is_open)
+        x, factor = x if len(kept) == len(x) else x[kept], triangle_of(factor[:, kept])
+        coding = ArmCoding(coding.n_arms, len(tailoring), kept[kept >= n_main] - n_main)
+        main_names = [main_names[index] for index in kept[kept < n_main]]
+        n_main = len(main_names)
+    tailoring_basis = inverse_triangle(triangular_factor(tailoring, total)[0])
+    moments = sum(
+        (tailoring_basis.T @ tailoring[:, part] * total[part]) @ x[:n_main, part].T
+        for part in blocks(len(arm), len(x))
+    )
     basis = orthonormalize(x, factor)
 
     profile = np.arange(len(arm))
@@ -47,10 +56,9 @@ def make_stage(
         codes = combine(((c if rows is None else c.take(rows), k) for c, k in parts), len(arm))
         profile, first = codes[0], representatives(codes)
         tailoring, is_open = tailoring.take(first, axis=1), is_open.take(first, axis=1)
-    inverse = np.linalg.inv(moments[:, : len(tailoring)])
-    typical_main = inverse @ moments[:, len(tailoring) :]
+    typical_main = tailoring_basis @ moments
     profile, arm, x = (spread(values, eligible) for values in (profile, arm, x))
-    choice = Choice(coding, tailoring, is_open, profile, arm, typical_main, inverse)
+    choice = Choice(coding, tailoring, is_open, profile, arm, typical_main, tailoring_basis)
     spec = data.spec
     weighted = bool((total != count[eligible]).any())
     stage = Stage(x, basis, n_main, () in spec.main, weight, eligible, weighted, choice)
@@ -61,9 +69,10 @@ def make_stage(
         spec.tailoring,
         data.factors,
         data.open_arms,
-        data.main.names,
+        main_names,
         data.tailoring.names,
         coding.kept.tolist(),
+        data.tailoring_values(),
     )
     return stage, coder
 
@@ -75,38 +84,3 @@ def spread(values: Array, mask: Array) -> Array:
     full = np.zeros((*values.shape[:-1], len(mask)), dtype=values.dtype)
     full[..., mask] = values
     return full
-
-
-def _check_aliased_by_closed_arms(
-    aliased: dict[int, Array],
-    factor: Array,
-    data: StageData,
-    coding: ArmCoding,
-    tailoring: Array,
-    is_open: Array,
-) -> None:
-    """A term may go only if all that it adds is a comparison with an arm that was closed."""
-    names = data.main.names + effect_names(data.spec.treatment, data.labels, data.tailoring.names)
-    n_main, lengths = len(data.main.names), np.linalg.norm(factor, axis=0)
-    pairs = coding.open_pairs(is_open)
-    for index, combination in aliased.items():
-        psi = combination[None, n_main:]
-        change = np.abs(coding.half_effects(tailoring, psi)[0])
-        scale = np.abs(psi).max() * np.abs(tailoring).max()
-        if change.max() > 1e-8 * scale and (change * pairs).max() < 1e-6 * change.max():
-            continue
-        shares = np.abs(combination) * lengths
-        others = [names[j] for j in np.flatnonzero(shares > 1e-6 * shares.max()) if j != index]
-        if not others:
-            problem = f"the term {names[index]!r} is zero in every row used"
-        elif others == ["Intercept"]:
-            problem = f"the term {names[index]!r} is constant, so collinear with 'Intercept'"
-        else:
-            problem = f"the term {names[index]!r} is collinear with {listing(others)}"
-        remedy = (
-            "Remove one of these terms."
-            if index < n_main
-            else "Some tailoring group lacks an arm, or two tailoring terms say the same. Remove or "
-            "merge the term in treat, or say with eligible or available who had which choice."
-        )
-        raise DataError(f"{problem}. {remedy}")

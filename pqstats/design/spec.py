@@ -26,6 +26,7 @@ class StageSpec:
     treatment: str  # its column
     main: list[Term]
     tailoring: list[Term]
+    joined: list[Term]  # main effects that came from the tailoring variables
     expressions: dict[str, Expression]
     eligible: Condition | None = None
     weight: str | None = None
@@ -56,6 +57,23 @@ class Spec:
     @property
     def outcome(self) -> str:
         return " + ".join(stage.reward.name for stage in self.stages if stage.reward)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        found = []
+        for stage in self.stages:
+            found += [*stage.expressions.values(), *filter(None, [stage.reward])]
+            for condition in filter(None, [stage.eligible, *(stage.available or {}).values()]):
+                found += condition.tests
+        return found
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column that the model reads."""
+        names = [self.groups, *(name for e in self.expressions for name in e.columns)]
+        for stage in self.stages:
+            names += [stage.treatment, stage.weight, *stage.covariates]
+        return list(dict.fromkeys(filter(None, names)))
 
 
 def per_stage(name: str, value: Any, n_stages: int) -> list[Any]:
@@ -131,6 +149,7 @@ def _stage(formula: str, treat: str, table: Table, namespace: Mapping[str, Any])
         treatment.columns[0],
         parsed.main,
         parsed.tailoring,
+        parsed.joined,
         {name: resolve(name, table, namespace) for name in names},
     )
 
@@ -192,8 +211,8 @@ def _check_time_order(stages: list[StageSpec]) -> None:
         used = set(stage.covariates + (stage.eligible.columns if stage.eligible else []))
         if stage.treatment in stage.covariates:
             raise DataError(
-                f"Stage {number}: its own treatment {stage.treatment!r} is among its terms. Name it "
-                "only left of ~ in treat, and put what it interacts with right of that ~."
+                f"Stage {number}: its own treatment {stage.treatment!r} is among its terms. Name "
+                "it only left of ~ in treat, and put what it interacts with right of that ~."
             )
         if stage.reward and stage.reward.is_column and stage.reward.columns[0] in stage.covariates:
             raise DataError(

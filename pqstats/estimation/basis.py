@@ -21,7 +21,7 @@ def triangular_factor(x: Array, weight: Array) -> tuple[Array, bool]:
         return factor, True
     factor = np.zeros((len(x), len(x)))
     for part in blocks(x.shape[1], min(len(x), 64)):
-        factor = np.linalg.qr(np.vstack([factor, (x[:, part] * np.sqrt(weight[part])).T]), "r")
+        factor = triangle_of(np.vstack([factor, (x[:, part] * np.sqrt(weight[part])).T]))
     return factor, False
 
 
@@ -43,9 +43,17 @@ def dependencies(factor: Array) -> dict[int, Array]:
     return found
 
 
+def triangle_of(matrix: Array) -> Array:
+    return np.asarray(np.linalg.qr(matrix, "r"))
+
+
+def inverse_triangle(factor: Array) -> Array:
+    return lapack.dtrtri(factor)[0]
+
+
 def orthonormalize(x: Array, factor: Array) -> Array:
     """Overwrite `x` with orthonormal columns; return the map from their coefficients to x's."""
-    basis = lapack.dtrtri(factor)[0]
+    basis = inverse_triangle(factor)
     for part in blocks(x.shape[1], len(x)):
         x[:, part] = basis.T @ x[:, part]
     return basis
@@ -57,5 +65,5 @@ def orthonormal_span(x: Array) -> Array:
     factor, independent = triangular_factor(x, weight)
     kept = np.delete(np.arange(len(x)), [] if independent else list(dependencies(factor)))
     span = x[kept]
-    orthonormalize(span, np.linalg.qr(factor[:, kept], "r"))
+    orthonormalize(span, triangle_of(factor[:, kept]))
     return span

@@ -26,7 +26,7 @@ class Choice:
     profile: Array  # (cells,), 0 where not eligible
     arm: Array  # (cells,), 0 where not eligible
     typical_main: Array  # (tailoring terms, main terms): main effects regressed on tailoring
-    tailoring_inverse: Array  # inverse of the weighted cross-product of the tailoring terms
+    tailoring_basis: Array  # its transpose makes the tailoring terms orthonormal
 
     @cached_property
     def open_pairs(self) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtr
 
-from pqstats.arrays import Array, gram, quadratic
+from pqstats.arrays import Array, blocks, quadratic
 from pqstats.estimation.recursion import StageFit
 
 
@@ -43,10 +43,17 @@ def allowance(fit: StageFit, carried: Array, overshoot: Array) -> tuple[Array, A
         the sum itself it holds no patient's values, and costs the same at any number of them.
     """
     choice = fit.ols.stage.choice
-    explained = carried @ choice.tailoring_inverse
+    explained = carried @ choice.tailoring_basis
     amount = choice.by_profile(fit.ols.normal.weight[0]) * overshoot
-    size = np.sqrt(quadratic(np.linalg.qr(explained, "r").T, None, choice.tailoring)) + 1e-150
-    moments = gram(choice.tailoring, (amount / size)[None])[0]
-    return explained @ (choice.tailoring @ amount), (
-        amount @ size
-    ) * explained @ moments @ explained.T
+    first, second, total = np.zeros(explained.shape[1]), np.zeros((explained.shape[1],) * 2), 0.0
+    for part in blocks(len(amount), len(first)):
+        tailoring = choice.tailoring_basis.T @ choice.tailoring[:, part]
+        # The bound is tight for contrasts whose |aₖ| is proportional to this.
+        size = (
+            np.sqrt(np.abs(np.einsum("ik,ik->k", explained.T @ explained @ tailoring, tailoring)))
+            + 1e-150
+        )
+        first += tailoring @ amount[part]
+        second += (tailoring * (amount[part] / size)) @ tailoring.T
+        total += amount[part] @ size
+    return explained @ first, total * explained @ second @ explained.T

@@ -56,7 +56,7 @@ class Scored:
     """One regime's estimate, with what its uncertainty is made of."""
 
     estimate: float
-    followers: float
+    followers: int
     influence: Array  # (units,), inflated for leverage
     slopes: Array  # (rows,): the estimate's derivative in each outcome
 
@@ -172,7 +172,7 @@ class Evaluator:
         else:
             influence, share = sum_by(trial.cluster, np.array([influence, share]), trial.n_clusters)
             influence /= 1 - np.minimum(share, 0.5)
-        return Scored(float(estimate), np.count_nonzero(slopes), influence, slopes)
+        return Scored(float(estimate), int(np.count_nonzero(slopes)), influence, slopes)
 
 
 def _q(fit: StageFit) -> Array:

@@ -175,7 +175,7 @@ class _Block:
         return self.weight * self.reach * np.sqrt(variance * self.count)
 
     def scales(self, fits: list[list[StageFit]], cov_type: str) -> list[Array]:
-        """What multiplies x in the floor, in each fit's cell means, and in the spread about them."""
+        """What multiplies x in the floor, in each fit's cell means, and in their spread."""
         if cov_type in ("HC2", "HC3"):
             adjusted = self.weight * (
                 self.inflation if cov_type == "HC3" else np.sqrt(self.inflation)

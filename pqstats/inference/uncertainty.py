@@ -78,7 +78,7 @@ class Uncertainty:
         return replace(self, reliance=None)
 
     def evidence(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Evidence:
-        """For `contrasts` (terms, contrasts), or each parameter. `terms` ends where a stage does."""
+        """For `contrasts` (terms, contrasts), or each parameter. `terms` ends with a stage."""
         basis, is_each = self.basis[terms, terms], contrasts is None
         contrasts = np.eye(len(basis)) if contrasts is None else contrasts
         centre = self.estimates[:, terms] @ contrasts

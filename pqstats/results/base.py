@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from pqstats.reporting.summary import Summary
     from pqstats.results.fit import PQLResults
-    from pqstats.results.summary import Summary
 
 
 class NamedModel(Model):
@@ -206,13 +206,13 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         alpha : float
             Intervals are at level 1 - `alpha`.
         """
-        from pqstats.results.summary import summarize
+        from pqstats.reporting.summary import summarize
 
         return summarize(self._whole, self._stages, alpha)
 
     def describe_regime(self) -> str:
         """The estimated regime in words, with a line per stage."""
-        from pqstats.results.words import describe_stage
+        from pqstats.reporting.words import describe_stage
 
         return "\n".join(describe_stage(self._whole.stage(k)) for k in self._stages)
 

@@ -117,7 +117,7 @@ def run_bootstrap(
     check_choice("kind", kind, KINDS)
     check_count("reps", reps, 2, MAX_REPS)
     check_count("inner_reps", inner_reps, 2, MAX_REPS)
-    if xi != "double" and not (isinstance(xi, Real) and 0 <= xi < np.inf):
+    if xi != "double" and not (isinstance(xi, Real) and 0 <= float(xi) < np.inf):
         raise ValueError(f"xi must be a number of 0 or more, or 'double'; got {xi!r}.")
     fit, trial = results._record, results.model._design.trial
     resampler = Resampler(trial, fit.method(), fit.options.observed, fit.inference.params)
@@ -133,7 +133,7 @@ def run_bootstrap(
             terms = results.stage(1)._effect_terms
             for xi in XI_GRID:
                 task = partial(resampler.covers, xi, inner_reps, XI_LEVEL)
-                covered = np.concatenate(run(task, XI_REPS, nested_chunk, label=f"ξ = {xi}"))
+                covered = np.concatenate(run(task, XI_REPS, nested_chunk, label=f"xi = {xi}"))
                 if covered[:, terms].mean() >= 1 - XI_LEVEL:
                     break
         irregular = resampler.irregular

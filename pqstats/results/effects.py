@@ -29,7 +29,7 @@ def on_all_rows(values: Array, mask: Array) -> Array:
 
 
 def arm_pairs(stage: StageResults, arms: Any) -> dict[str, tuple[int, int]]:
-    """The pairs to compare, as positions, under names such as "b − a"."""
+    """The pairs to compare, as positions, under names such as "b vs a"."""
     coder = stage._coder
     pairs = list(zip(coder.coding.second.tolist(), coder.coding.first.tolist()))
     if arms is not None:
@@ -37,8 +37,7 @@ def arm_pairs(stage: StageResults, arms: Any) -> dict[str, tuple[int, int]]:
             raise ValueError(f"arms must be a pair of different arms out of {coder.arms}.")
         first, second = (arm_position(arm, coder.arms, coder.treatment) for arm in arms)
         pairs = [(first, second)]
-    names = [f"({arm})" if str(arm).startswith("-") else str(arm) for arm in coder.arms]
-    return {f"{names[a]} − {names[b]}": (a, b) for a, b in pairs}
+    return {f"{coder.arms[a]} vs {coder.arms[b]}": (a, b) for a, b in pairs}
 
 
 def effects_table(stage: StageResults, encoded: Encoded, alpha: float, arms: Any) -> pd.DataFrame:

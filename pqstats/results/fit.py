@@ -159,7 +159,7 @@ class PQLResults(Coefficients):
         >>> res = pqstats.pql(["~ O1", "R2 ~ A1"], ["A1 ~ O1", "A2 ~ O1"], trial).fit()
         >>> values = res.regime_values({"fixed": [1, 1], "tailored": [1, lambda d: -d.O1]})
         >>> list(values.contrasts("fixed").index)
-        ['tailored − fixed']
+        ['tailored - fixed']
         """
         return given_values(self, regimes, method, by)
 
@@ -204,7 +204,7 @@ class PQLResults(Coefficients):
         return [*object.__dir__(self), *(STAGE_ATTRIBUTES if self.n_stages == 1 else ())]
 
     def __repr__(self) -> str:
-        treatments = " → ".join(stage.coder.treatment for stage in self._record.stages)
+        treatments = " then ".join(stage.coder.treatment for stage in self._record.stages)
         return (
             f"<PQLResults: {self._record.options.method} fit of {self.model.endog_names} under "
             f"{treatments}, {self.nobs:,} patients; see .summary()>"
@@ -213,7 +213,7 @@ class PQLResults(Coefficients):
     def _only_stage(self, name: str) -> StageResults:
         if self.n_stages > 1:
             raise AttributeError(
-                f"This fit has {self.n_stages} stages. Say which, as in .stage({self.n_stages}).{name}."
+                f"This fit has {self.n_stages} stages. Name one: .stage({self.n_stages}).{name}."
             )
         return self.stage(1)
 

@@ -74,7 +74,7 @@ class RegimeValues:
             self._splits, np.eye(count)[first] - np.eye(count)[second]
         )
         names = [f"({name})" if "=" in str(name) else name for name in self.names]
-        index = pd.Index([f"{names[a]} − {names[b]}" for a, b in pairs], name="contrast")
+        index = pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="contrast")
         return evidence_table(evidence, alpha, index)
 
     def plot(self, alpha: float = 0.05, *, ax: Axes | None = None) -> Figure:

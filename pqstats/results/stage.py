@@ -194,7 +194,7 @@ class StageResults(Coefficients):
         ----------
         along : str, optional
             A numeric tailoring variable; the others are held at typical values. By default
-            profiles are shown if they are few, and otherwise the variable with most values.
+            it is the first continuous one, and where there is none the plot shows profiles.
         data, alpha, arms
             As in `effects`.
         ax : Axes, optional
@@ -219,7 +219,7 @@ class StageResults(Coefficients):
     def __repr__(self) -> str:
         return (
             f"<StageResults: stage {self.number}, {self._coder.treatment} in {self.arms}, "
-            f"{self.nobs:,} patients, λ = {self.lam:.3g}>"
+            f"{self.nobs:,} patients, lam = {self.lam:.3g}>"
         )
 
     def _merit(self, tailoring: Array) -> Array:

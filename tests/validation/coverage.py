@@ -16,9 +16,9 @@ ERRORS = ["Design", "n", "Effects: auto", "cv", "Intercept: auto", "cv"]
 ERRORS += ["Regret: hard-max", "auto", "cv"]
 
 
-def study(design, fits, **options):
+def study(design, fits, extras, **options):
     """Every design has its own seed, so that no two share their Monte Carlo error."""
-    scenario = measures.scenario(design.trial)
+    scenario = measures.scenario(design.trial, extras)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*fits failed")
         return run_study(scenario, fits, n=design.n, seed=DESIGNS.index(design), **options).table
@@ -31,7 +31,7 @@ def run(design, reps, rival_reps, jobs):
         "default": measures.fit(trial, measures.intervals, measures.joint_tests),
         "hard-max": measures.fit(trial, measures.intervals, **hard_max),
     }
-    main = study(design, fits, reps=reps, n_jobs=jobs)
+    main = study(design, fits, measures.joint_hypotheses(trial), reps=reps, n_jobs=jobs)
     # These are slow. They run on the first data sets, beside the fits that they are compared with.
     fits = {
         "default": measures.fit(trial, measures.errors, ci="wald"),
@@ -40,7 +40,7 @@ def run(design, reps, rival_reps, jobs):
         "paper": measures.fit(trial, measures.intervals, **pqstats.AS_PUBLISHED),
         "m of n": measures.m_out_of_n(reps=500),
     }
-    rivals = study(design, fits, reps=rival_reps, n_jobs=jobs)
+    rivals = study(design, fits, measures.ERRORS, reps=rival_reps, n_jobs=jobs)
     return coverage_row(design, main, rivals), error_row(design, rivals)
 
 

@@ -17,8 +17,9 @@ def joint_hypotheses(trial):
     return {key: {n: trial.coefficients[n] for n in names} for key, names in groups.items()}
 
 
-def scenario(trial, sample=None, **model):
-    truth = {**trial.truth, **dict.fromkeys([*joint_hypotheses(trial), *ERRORS], 0.0)}
+def scenario(trial, extras, sample=None, **model):
+    """A study of the trial's parameters and of `extras`, whose true values are written as 0."""
+    truth = {**trial.truth, **dict.fromkeys(extras, 0.0)}
     return Scenario(sample or trial.sample, truth, {**trial.model, **model})
 
 

@@ -1,4 +1,4 @@
-"""Clusters, weights, dropout, confounding and regime values: python -m tests.validation.real_studies"""
+"""Coverage beyond the simple trial: python -m tests.validation.real_studies"""
 
 import warnings
 from dataclasses import dataclass, field
@@ -25,8 +25,8 @@ class Case:
 
 
 def planned(name, n, trial, sample, fit=None, **model):
-    scenario = measures.scenario(trial, partial(sample, trial), **model)
-    scenario.truth = {k: v for k, v in scenario.truth.items() if k not in measures.ERRORS}
+    joint = measures.joint_hypotheses(trial)
+    scenario = measures.scenario(trial, joint, partial(sample, trial), **model)
     return Case(
         name, n, scenario, fit or measures.fit(trial, measures.intervals, measures.joint_tests)
     )
@@ -123,7 +123,7 @@ def regime_case(name, n, trial, sample=None, **model):
         key: trial.value_of([rule(frame) if callable(rule) else rule for rule in rules])
         for key, rules in regimes.items()
     }
-    values.update({f"{key} − high": values[key] - values["high"] for key in list(regimes)[1:]})
+    values.update({f"{key} - high": values[key] - values["high"] for key in list(regimes)[1:]})
     truth = {f"{method}.{key}": v for method in ("ipw", "aipw") for key, v in values.items()}
 
     def fit(model, data):
@@ -210,7 +210,7 @@ def main():
             is_joint = table.index.str.startswith("joint")
             size = f"{100 * (1 - table.coverage[is_joint].min()):.1f}" if is_joint.any() else ""
             own = table[~is_joint]
-            # The maximum's overshoot is the coverage map's subject, so bias is judged where it is 0.
+            # Bias is judged at the last stage, which has no overshoot from a maximum.
             bias = own.bias.filter(regex="stage2") if is_joint.any() else own.bias
             worst = bias.abs().idxmax()
             biases = f"{bias[worst]:+.3f}", f"{abs(bias[worst]) / own.sd[worst]:.2f}"

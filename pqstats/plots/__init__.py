@@ -1,0 +1,1 @@
+"""Plots. This package alone imports matplotlib, which the ``plot`` extra installs."""

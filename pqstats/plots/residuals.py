@@ -1,0 +1,34 @@
+"""Residual diagnostics for one stage."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import ndtri
+
+from pqstats.options import check_choice
+from pqstats.plots.canvas import MOST_POINTS, axes, evenly, finish, legend
+from pqstats.results.stage import StageResults
+
+BINS = 8
+
+
+def plot_residuals(stage: StageResults, kind: str, ax: Axes | None) -> Figure:
+    check_choice("kind", kind, ("fitted", "qq"))
+    fitted, resid = (series.to_numpy() for series in stage._fitted_and_resid())
+    ax, shown = axes(ax), evenly(len(resid), MOST_POINTS)
+    title = f"Stage {stage.number} residuals"
+    if len(shown) < len(resid):
+        title += f" ({len(shown):,} of {len(resid):,})"
+    if kind == "qq":
+        ax.axline((0, 0), slope=resid.std(), color="0.4", linewidth=0.8)
+        ax.plot(ndtri((shown + 0.5) / len(resid)), np.sort(resid)[shown], ".", alpha=0.6)
+        return finish(ax, title, "Normal quantile", "Residual")
+    ax.axhline(0, color="0.4", linewidth=0.8)
+    points = ax.plot(fitted[shown], resid[shown], ".", alpha=0.4)[0]
+    edges = np.quantile(fitted[shown], np.arange(1, BINS) / BINS)
+    group = np.unique(np.searchsorted(edges, fitted[shown]), return_inverse=True)[1]
+    x, y = (np.bincount(group, own[shown]) / np.bincount(group) for own in (fitted, resid))
+    legend(ax, {"Patients": points, "Binned mean": ax.plot(x, y, "C1o-")[0]})
+    return finish(ax, title, f"Fitted Q ({stage._whole.model.endog_names})", "Residual")

@@ -1,0 +1,1 @@
+"""Tables and sentences for a reader: text, HTML, LaTeX and CSV."""

@@ -1,0 +1,199 @@
+"""Saved fits open whole, in another process and in later releases, and leak nothing."""
+
+import io
+import json
+import pickle
+import pickletools
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import pqstats
+from pqstats import DataError, SavedFitError, pql
+from pqstats.results import saving
+from tests.support import assert_same_fit
+
+SAVED = Path(__file__).parent / "saved"
+MODEL = {
+    "formula": ["~ center(age) + cr(w, df=3, constraints='center')", "R2 ~ standardize(age) + A1"],
+    "treat": ["A1 ~ x", "A2 ~ bs(x, df=3) + C(sex, Sum) + np.log(w)"],
+    "eligible": [None, "O2 < 0 | age > 30"],
+}
+
+
+def answers(results, data):
+    stage = results.stage(2)
+    tables = [
+        results.conf_int(0.2),
+        results.pvalues,
+        results.unpenalized.conf_int(),
+        results.value(),
+    ]
+    tables += [stage.recommend(data), stage.predict(data), stage.effects(data).effect]
+    return [
+        str(results.summary()),
+        results.describe_regime(),
+        *(t.to_numpy().tolist() for t in tables),
+    ]
+
+
+def with_rows(results):
+    stage = results.stage(2)
+    tables = [stage.effects().upper.dropna(), stage.resid, results.bootstrap(reps=20).conf_int()]
+    return [t.to_numpy().tolist() for t in [*tables, results.embedded_regimes().table()]]
+
+
+@pytest.fixture
+def fitted(trial):
+    return pql(data=trial, weights=trial.w**2, groups="site", **MODEL).fit()
+
+
+def test_every_way_of_saving_is_exact_in_a_new_process(fitted, trial, tmp_path):
+    fitted.save(tmp_path / "whole")
+    fitted.save(tmp_path / "bare", remove_data=True)
+    joblib.dump(fitted, tmp_path / "joblib", compress=3)
+    (tmp_path / "pickle").write_bytes(pickle.dumps((fitted, trial)))
+    script = f"""
+import json, pickle, joblib, pqstats
+from pathlib import Path
+from tests.test_saving import answers, with_rows
+folder = Path({str(tmp_path)!r})
+pickled, trial = pickle.loads((folder / "pickle").read_bytes())
+fits = [pqstats.load(folder / "whole"), joblib.load(folder / "joblib"), pickled]
+bare = answers(pqstats.PQLResults.load(folder / "bare"), trial)
+print(json.dumps([bare, *(answers(fit, trial) + with_rows(fit) for fit in fits)]))
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=SAVED.parents[1], capture_output=True, check=True
+    )
+    expected = answers(fitted, trial)
+    assert json.loads(run.stdout) == [expected] + [expected + with_rows(fitted)] * 3
+
+
+def saved(results, **options):
+    file = io.BytesIO()
+    results.save(file, **options)
+    return file.getvalue()
+
+
+def test_a_file_holds_plain_values_and_one_function(fitted):
+    operations = [operation.name for operation, *_ in pickletools.genops(saved(fitted))]
+    assert [name for name in operations if "GLOBAL" in name or "REDUCE" in name] == [
+        "STACK_GLOBAL",
+        "REDUCE",
+    ]
+
+
+def test_unused_columns_are_never_saved(trial):
+    results = pql(
+        data=trial.assign(secret="Patient Name", floor_number=trial.site % 2), **MODEL
+    ).fit()
+    results.embedded_regimes(by=["floor_number", None])
+    for content in (saved(results), pickle.dumps(results.model)):
+        assert b"Patient Name" not in content
+        assert b"floor_number" not in content
+
+
+@pytest.mark.parametrize("options", [{}, {"groups": "clinic"}, {"propensity": ["~ x", "~ w"]}])
+def test_removing_the_data_leaves_nothing_of_any_patient(trial, options):
+    model = {**MODEL, "formula": ["~ center(age)", "R2 ~ A1"], "treat": ["A1 ~ x", "A2 ~ x + w"]}
+    trial = trial.assign(clinic="clinic-" + trial.site.astype(str)).rename("id-{}".format)
+    results = pql(data=trial, **model, **options).fit()
+    whole, bare = saved(results), saved(results, remove_data=True)
+    numbers = trial[["x", "w", "R2"]].to_numpy().ravel()
+    assert all(number.tobytes() in whole for number in numbers) and b"id-7" in whole
+    assert not any(number.tobytes() in bare or number.tobytes()[::-1] in bare for number in numbers)
+    assert b"id-" not in bare and b"clinic-" not in bare
+    larger = pql(data=pd.concat([trial] * 5), **model, **options).fit()
+    assert abs(len(saved(larger, remove_data=True)) - len(bare)) < 16
+
+    loaded = pqstats.load(io.BytesIO(bare))
+    assert loaded.stage(2).recommend(trial).equals(results.stage(2).recommend(trial))
+    with pytest.raises(DataError, match="needs the patients' rows"):
+        loaded.stage(2).recommend()
+    assert results.stage(2).recommend().count() > 0
+
+
+def test_stages_models_and_pooled_fits_can_be_saved(fitted, trial):
+    assert pickle.loads(pickle.dumps(fitted.stage(2))).conf_int().equals(fitted.stage(2).conf_int())
+    assert_same_fit(pickle.loads(pickle.dumps(fitted.model)).fit(), fitted, 0)
+    pooled = pqstats.pool(
+        pql(data=trial.assign(R2=trial.R2 + k * trial.O1), **MODEL).fit() for k in (0, 1)
+    )
+    assert answers(pqstats.load(io.BytesIO(saved(pooled))), trial) == answers(pooled, trial)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2020-01-01", periods=200),
+        pd.MultiIndex.from_product([["a", "b"], range(100)]),
+    ],
+)
+def test_the_index_and_binned_labels_survive(trial, index):
+    results = pql(
+        "R2 ~ 1", "A2 ~ band", trial.assign(band=pd.cut(trial.age, 3)).set_axis(index)
+    ).fit()
+    pd.testing.assert_frame_equal(
+        pqstats.load(io.BytesIO(saved(results))).effects(),
+        results.effects(),
+        check_freq=False,
+        check_index_type=False,
+    )
+
+
+def test_a_local_function_is_saved_by_name_and_handed_back(trial):
+    functions = {"halved": lambda values: values / 2}
+    results = pql("R2 ~ 1", "A2 ~ halved(x)", trial, eval_env=functions).fit()
+    loaded = pqstats.load(io.BytesIO(saved(results)))
+    assert str(loaded.summary()) == str(results.summary())
+    with pytest.raises(DataError, match=r"'halved', which cannot be imported.*functions="):
+        loaded.recommend(trial)
+    assert pqstats.load(io.BytesIO(saved(results)), functions).effects().equals(results.effects())
+
+
+@pytest.mark.parametrize("name", ["format-1.pkl", "format-1-no-data.pkl"])
+def test_files_of_format_1_still_open(name):
+    """These files are never regenerated: a later release migrates them."""
+    expected = json.loads((SAVED / "format-1.json").read_text())
+    results, new = pqstats.load(SAVED / name), pd.DataFrame(expected["new"])
+    assert_allclose(results.conf_int(), expected["conf_int"], rtol=1e-9)
+    assert_allclose(results.stage(1).predict(new), expected["q1"], rtol=1e-9)
+    assert_allclose(results.stage(2).predict(new), expected["q2"], rtol=1e-9)
+    assert results.stage(2).recommend(new).tolist() == expected["recommend"]
+    assert "Stage 2" in str(results.summary())
+    if name == "format-1.pkl":
+        assert_allclose(
+            results.model.fit().unpenalized.params, results.unpenalized.params, atol=1e-8
+        )
+
+
+def test_newer_cut_off_and_foreign_files_get_a_clear_error(fitted, monkeypatch):
+    content = saved(fitted)
+    for broken in (content[:0], content[:1], content[:100], content[:-1], b"a,b\n1,2\n"):
+        with pytest.raises(SavedFitError, match="cut off, damaged, or not a saved fit"):
+            pqstats.load(io.BytesIO(broken))
+    with pytest.raises(SavedFitError, match="holds a dict"):
+        pqstats.load(io.BytesIO(pickle.dumps({})))
+    with monkeypatch.context() as newer:
+        newer.setattr(saving, "FORMAT", 2)
+        content = saved(fitted)
+    with pytest.raises(SavedFitError, match=r"format 2.*upgrade pqstats"):
+        pqstats.load(io.BytesIO(content))
+
+
+def test_a_failed_save_leaves_the_earlier_file_whole(fitted, results, tmp_path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError("No space left on device")
+
+    results.save(tmp_path / "fit")
+    monkeypatch.setattr(saving.os, "fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        fitted.save(tmp_path / "fit")
+    assert [path.name for path in tmp_path.iterdir()] == ["fit"]
+    assert_same_fit(pqstats.load(tmp_path / "fit"), results, 0)
