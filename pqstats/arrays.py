@@ -56,15 +56,14 @@ def gram(x: Array, weights: Array) -> Array:
     return total
 
 
-def quadratic(maps: Array, middle: Array | None, columns: Array) -> Array:
+def quadratic(maps: Array, middle: Array, columns: Array) -> Array:
     """Return u'·middle·u, with u = map'·column, for each map and column.
 
     The maps lead to well-conditioned coordinates. Multiplying them into `middle` first
     would square the condition number of the columns.
     """
     parts = []
-    for part in blocks(columns.shape[1], maps.size // maps.shape[-2]):
+    for part in blocks(columns.shape[1], 2 * maps.size // maps.shape[-2]):
         mapped = transpose(maps) @ columns[:, part]
-        weighted = mapped if middle is None else middle @ mapped
-        parts.append(np.einsum("...ik,...ik->...k", mapped, weighted))
-    return np.maximum(np.concatenate(parts, axis=-1), 0.0)
+        parts.append(np.abs(np.einsum("...ik,...ik->...k", mapped, middle @ mapped)))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)

@@ -101,7 +101,10 @@ def test_untreated_patients_with_an_outcome_are_never_dropped(trial, missing):
     trial["A2"] = trial.A2.where(trial.O2 < 0)
     with pytest.raises(DataError, match=r"Stage 2: \d+ patients have an outcome but no.*eligible="):
         second_stage(trial, missing=missing)
-    assert second_stage(trial, eligible=[None, "A2.notna()"], missing=missing).fit().nobs == 200
+    with pytest.raises(DataError, match=r"Stage 2: eligible='A2 != 0' is never false"):
+        second_stage(trial, eligible=[None, "A2 != 0"], missing=missing)
+    for treated in ("A2.notna()", "pd.notnull(A2)", "~np.isnan(A2)"):
+        assert second_stage(trial, eligible=[None, treated], missing=missing).fit().nobs == 200
 
 
 def test_ineligible_patients_who_all_lack_the_outcome_are_never_dropped(trial):
@@ -136,6 +139,8 @@ def test_incomplete_rows_leave_every_stage_with_a_warning_at_the_users_line(tria
         ({"eligible": "O2 > 0"}, "one entry for each of the 2 stages"),
         ({"eligible": [None, "O2 = 1"]}, "cannot read the condition"),
         ({"eligible": [None, "O2 == 7"]}, "no row meets"),
+        ({"eligible": [None, "sex != 'Male'"]}, "compared with 'Male', but it holds 'male'"),
+        ({"eligible": [None, "O2 != '1'"]}, "compared with '1', but it holds numbers"),
         ({"eligible": [None, "age"]}, "not true or false"),
         ({"eligible": [None, np.ones(5, bool)]}, "the data has 200 rows"),
         ({"eligible": [None, pd.Series(True, range(50, 250))]}, "index.*is not the data's"),

@@ -32,6 +32,9 @@ def test_last_stage_without_penalty_is_ols(trial, cov_type, main):
     assert_allclose(stage.resid, ols.resid, atol=1e-10)
     assert (stage.nobs, stage.df_resid, stage.df_model) == (ols.nobs, ols.df_resid, ols.df_model)
     ours, theirs = (fit.wald_test("A2 = -1, A2:O2 = 0", scalar=True) for fit in (stage, ols))
+    chi2 = [fit.wald_test("A2 = -1, O2 = 0", use_f=False, scalar=True) for fit in (stage, ols)]
+    z = [fit.t_test("A2:O2 = 0", use_t=False) for fit in (stage, ols)]
+    assert_allclose([chi2[0].pvalue, z[0].pvalue], [chi2[1].pvalue, z[1].pvalue], rtol=1e-9)
     assert (ours.fvalue, ours.pvalue) == pytest.approx((theirs.fvalue, theirs.pvalue), rel=1e-9)
 
 

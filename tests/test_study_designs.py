@@ -56,6 +56,11 @@ def test_closed_arms_with_continuous_tailoring_do_not_depend_on_labels(switching
     assert_allclose(effects(renamed, ("z", "a")), effects(switching, ("A", "C")), atol=1e-7)
 
 
+def test_a_failed_drug_is_closed_even_in_a_small_trial(switching):
+    results = pql(["~ 1", "Y ~ A1"], ["A1 ~ 1", "A2 ~ 1"], switching[:16]).fit()
+    assert (results.stage(2).recommend() != switching.A1[:16]).all()
+
+
 def test_responders_and_non_responders_can_have_different_arms(switching):
     switching["r"] = switching.x > 0
     switching["A2"] = np.where(switching.r, "keep ", "switch ") + np.resize(["1", "2"], 400)

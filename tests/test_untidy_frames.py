@@ -64,6 +64,7 @@ SPELLINGS = {
     "stray spaces": lambda d: d.assign(
         A2=d.A2 + np.resize(["", " ", "\xa0"], len(d)), sex=" " + d.sex
     ),
+    "truths as text": lambda d: d.assign(flag=np.where(d.flag, " TRUE", " false")),
     "padded names": lambda d: d.rename(columns=" {} ".format),
     "columns named C, I and np": lambda d: d.assign(
         C=1, I=2, np=3, center=4, when=pd.Timestamp("2020-01-01")
@@ -117,6 +118,8 @@ def test_a_missing_value_costs_one_row_however_it_is_spelled(clean, column, spel
             lambda c: c.mask(c.index < 9, "Add").astype("category"),
             "'A2' holds 'Add' and 'add'",
         ),
+        ("A2", lambda c: c.mask(c.index < 9, "add."), "'A2' holds 'add' and 'add.'"),
+        ("A2", lambda c: c.mask(c.index == 1, "-99"), "arm '-99' of 'A2' was given to one patient"),
         ("sex", lambda c: c.mask(c.index == 3, "MALE"), "'sex' holds 'MALE' and 'male'"),
         ("sex", lambda c: c.mask(c.index == 3, "NA"), "'sex' holds 'NA'.*label or a missing value"),
     ],

@@ -15,8 +15,9 @@ from pqstats.design.table import Subset
 from pqstats.errors import DataError, listing
 
 MAX_ARMS = 20
-# An arm that a whole group never got was closed to it, if chance would do that less often.
-BY_CHANCE = 1e-4
+# An arm that a whole group never got was closed to it, if chance would do that less often than
+# this: after an earlier treatment, in any other group, and where it would leave no choice.
+AFTER_TREATMENT, IN_OTHER_GROUP, LEAVING_NO_CHOICE = 1e-3, 1e-4, 1e-6
 
 
 @dataclass
@@ -52,9 +53,14 @@ def read_arms(column: Column) -> Column:
             f"({listing(arms.labels, 3)}), above the limit of {MAX_ARMS}. Name the column of arms "
             "left of ~ in treat, or group doses into a few."
         )
+    if (sizes := np.bincount(arms.values)).min() == 1:
+        raise DataError(
+            f"the arm {arms.labels[sizes.argmin()]!r} of {column.name!r} was given to one patient, "
+            "too few to compare. Correct the value, or remove that row."
+        )
     if arms.declared:
-        folded = [label for label in arms.labels if label not in text.MAYBE_MISSING]
-        text.check_labels(column.name, folded, "rename them so that they differ in more than case")
+        named = [label for label in arms.labels if label not in text.MAYBE_MISSING]
+        text.check_labels(column.name, named, "rename them so that they differ in more than case")
     return arms
 
 
@@ -96,10 +102,13 @@ def infer_open_arms(
             inside = stratum == group
             unexplained = np.count_nonzero(inside & ~closed[arm])
             share = table[:, arm].sum() / np.count_nonzero(~inside & ~closed[arm])
-            by_design = (
-                names[0] in treatments and len(names) == 1 and np.count_nonzero(table[group]) > 1
-            )
-            if not unexplained or not (by_design or (1 - share) ** unexplained < BY_CHANCE):
+            limit = IN_OTHER_GROUP
+            if np.count_nonzero(table[group]) == 1:
+                limit = LEAVING_NO_CHOICE
+            elif len(names) == 1 and names[0] in treatments:
+                failed = columns[names[0]].take(inside.nonzero()[0][:1]).as_categories().labels
+                limit = np.inf if failed == [arms.labels[arm]] else AFTER_TREATMENT
+            if not unexplained or (1 - share) ** unexplained >= limit:
                 continue
             closed[arm] |= inside
             tests = []

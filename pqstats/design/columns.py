@@ -56,7 +56,7 @@ class Column:
             return [] if is_amounts else self.labels
         if self._distinct is None or len(self._distinct[1]) > FEW:
             return []
-        return sorted(_whole_as_int(self._distinct[1]))
+        return _whole_as_int(self._distinct[1])
 
     def take(self, rows: Array | None) -> Column:
         """These rows, without the labels that they do not use."""
@@ -77,8 +77,8 @@ class Column:
 
     def as_categories(self) -> Column:
         if self.labels is None:
-            codes, distinct = self._distinct or pd.factorize(self.values)
-            return self._relabelled(codes, _whole_as_int(distinct), sort=True)
+            codes, distinct = self._distinct or pd.factorize(self.values, sort=True)
+            return Column(self.name, codes, _whole_as_int(distinct))
         if not self._is_text:
             return self
         try:
@@ -147,10 +147,13 @@ class Column:
     def _distinct(self) -> tuple[Array, Array] | None:
         if self.values.ndim > 1:
             return None
-        glance = pd.factorize(self.values[:GLANCE])
-        if 2 * len(glance[1]) > len(glance[0]):
+        glance = np.sort(self.values[:GLANCE])
+        is_new = np.concatenate([np.ones(len(glance[:1]), dtype=bool), glance[1:] != glance[:-1]])
+        if 2 * np.count_nonzero(is_new) > len(glance):
             return None
-        return glance if len(self.values) <= GLANCE else pd.factorize(self.values)
+        if len(self.values) > GLANCE or self.missing is not None:
+            return pd.factorize(self.values, sort=True)
+        return glance[is_new].searchsorted(self.values), glance[is_new]
 
     def _relabelled(self, codes: Array, labels: list[Any], sort: bool = False) -> Column:
         """Merge equal labels, make None missing, and forget labels that no row has."""
@@ -196,10 +199,14 @@ def _labelled(name: str, codes: Array, labels: list[Any], declared: bool) -> Col
     if not declared and text.looks_numeric(labels):
         marks = marks | text.MAYBE_MISSING
     cleaned = [None if label in marks else label for label in labels]
+    if not declared and all(x is None or str(x).lower() in text.TRUTHS for x in cleaned):
+        cleaned = [text.TRUTHS.get(str(label).lower()) for label in cleaned]
     column = Column(name, codes, declared=declared, had_marks=None in cleaned)
     return column._relabelled(codes, cleaned, sort=not declared)
 
 
 def _whole_as_int(numbers: Array) -> list[Any]:
     """So that a level reads 2 whether its column is int or float."""
-    return [int(x) if float(x).is_integer() else x for x in numbers.tolist()]
+    if numbers.dtype.kind != "f":
+        return numbers.tolist()
+    return [int(x) if x.is_integer() else x for x in numbers.tolist()]

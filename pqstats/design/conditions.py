@@ -19,7 +19,7 @@ from pqstats.errors import DataError, listing
 
 _STRING = r"""("[^"]*"|'[^']*')"""
 _WORDS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not ", "!": " not "}
-_IS_MISSING = {"isna": True, "isnull": True, "notna": False, "notnull": False}
+_IS_MISSING = {"isna": True, "isnull": True, "isnan": True, "notna": False, "notnull": False}
 # Truth is ordered so that "and" is a minimum, "or" a maximum and "not" a change of sign.
 FALSE, UNKNOWN, TRUE = -1, 0, 1
 
@@ -100,7 +100,9 @@ def _condition(node: ast.expr, table: Table, namespace: Any) -> Condition:
             return joined("not", ast.Compare(left, [ast.In()], rest))
         case ast.Compare(left, [ast.In()], [right]):
             text = f"({ast.unparse(left)}).isin({ast.unparse(right)})"
-        case ast.Call(ast.Attribute(column, method), []) if method in _IS_MISSING:
+        case ast.Call(ast.Attribute(column, method), []) | ast.Call(
+            ast.Attribute(_, method), [column]
+        ) if method in _IS_MISSING:
             missing = Condition(text, "missing", [], resolve(ast.unparse(column), table, namespace))
             return missing if _IS_MISSING[method] else Condition(text, "not", [missing])
     return Condition(text, "test", [], resolve(text, table, namespace))

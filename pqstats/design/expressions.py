@@ -15,6 +15,7 @@ import pandas as pd
 import patsy.builtins
 
 from pqstats.design.table import Table
+from pqstats.design.text import folded
 from pqstats.errors import DataError
 
 # The caller's variables never hide these.
@@ -63,11 +64,6 @@ def resolve(name: str, table: Table, namespace: Mapping[str, Any]) -> Expression
     return Expression(name, columns, ast.unparse(body), readings, resolver.variables)
 
 
-def mentioned_labels(strings: set[str], table: Table, column: str) -> bool:
-    """Whether code that quotes `strings` compares this column as text."""
-    return not strings.isdisjoint(table[column].labels or ())
-
-
 class _Resolver(ast.NodeTransformer):
     def __init__(self, tree: ast.AST, table: Table, namespace: Mapping[str, Any]) -> None:
         self._table, self._namespace = table, namespace
@@ -105,6 +101,22 @@ class _Resolver(ast.NodeTransformer):
             )
         return node
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """Refuse a comparison with text that is false for everyone through a slip of spelling."""
+        self.generic_visit(node)
+        names = {f"_{index}": name for index, name in enumerate(self.columns)}
+        match node.left, node.comparators:
+            case ast.Name(left), [ast.Constant(str(quoted))] if left in names:
+                labels = self._table[names[left]].labels
+                near = [x for x in labels or () if folded(str(x)) == folded(quoted)]
+                if labels is None or (near and quoted not in labels):
+                    held = "numbers" if labels is None else repr(near[0])
+                    raise DataError(
+                        f"{names[left]!r} is compared with {quoted!r}, but it holds {held}. "
+                        "Write the value as the column has it."
+                    )
+        return node
+
     def visit_Name(self, node: ast.Name) -> ast.AST:
         name = node.id
         if name in self._bound:
@@ -127,7 +139,8 @@ class _Resolver(ast.NodeTransformer):
         return node
 
     def _column(self, name: str) -> ast.Name:
-        as_text = mentioned_labels(self._strings - {name}, self._table, name)
+        # A column that the code compares with one of its own labels is not read as numbers.
+        as_text = not (self._strings - {name}).isdisjoint(self._table[name].labels or ())
         self.columns.setdefault(name, "text" if as_text else "covariate")
         return ast.Name(f"_{list(self.columns).index(name)}", ast.Load())
 

@@ -27,11 +27,6 @@ class StageData:
     """A stage's factors, arms and open arms on `rows`. `earlier` names the earlier treatments."""
 
     def __init__(self, spec: StageSpec, rows: Subset, earlier: list[str]) -> None:
-        if not rows.size:
-            raise DataError(
-                f"no eligible row is complete. Check {listing([spec.treatment, *spec.covariates])} "
-                "for missing values."
-            )
         self.spec, self.rows = spec, rows
         self.arms = read_arms(rows[spec.treatment])
         self.labels = self.arms.labels or []

@@ -49,7 +49,7 @@ def find_rows(spec: Spec, table: Table) -> Rows:
         with located(f"Stage {number}"):
             who = everyone.mask
             if stage.eligible is not None:
-                truth = _eligibility(stage, everyone, eligible)
+                truth = _eligibility(stage, everyone, eligible, spec.final_columns)
                 who = truth == TRUE
                 gaps.append(Gap(number, "eligibility", stage.eligible.columns, truth == UNKNOWN))
             eligible.append(who)
@@ -66,15 +66,18 @@ def find_rows(spec: Spec, table: Table) -> Rows:
             f"{table.label(int(rows.complete.argmin()))!r}. Fill them in, or pass missing='drop' "
             "or missing='ipw'."
         )
-    if not rows.complete.any():
-        raise DataError(
-            f"No row is complete. Missing: {rows.describe_gaps(table)}. Remove those columns from "
-            "the model, or fill them in."
-        )
+    for number, who in enumerate(eligible, 1):
+        if not (rows.complete & who).any():
+            raise DataError(
+                f"Stage {number}: no eligible row is complete. Missing: "
+                f"{rows.describe_gaps(table)}. Fill in those columns, or leave them out."
+            )
     return rows
 
 
-def _eligibility(stage: StageSpec, everyone: Subset, earlier: list[Array]) -> Array:
+def _eligibility(
+    stage: StageSpec, everyone: Subset, earlier: list[Array], outcome: list[str]
+) -> Array:
     assert stage.eligible is not None
     truth = stage.eligible.truth(everyone)
     if earlier:
@@ -83,6 +86,16 @@ def _eligibility(stage: StageSpec, everyone: Subset, earlier: list[Array]) -> Ar
         truth[(truth == UNKNOWN) & ~earlier[-1] & untreated] = FALSE
     if not (truth == TRUE).any():
         raise DataError(f"no row meets eligible={stage.eligible.text!r}. Correct the condition.")
+    unknown = truth == UNKNOWN
+    if unknown.any() and not (truth == FALSE).any():
+        untreated = everyone.table.missing([stage.treatment])
+        if (untreated & unknown & ~everyone.table.missing(outcome)).any():
+            raise DataError(
+                f"eligible={stage.eligible.text!r} is never false, but missing for "
+                f"{np.count_nonzero(unknown):,} patients, some with an outcome and no treatment. "
+                f"If they were given no choice, fill in {listing(stage.eligible.columns)} or use "
+                f"eligible='{stage.treatment}.notna()'; otherwise remove those rows."
+            )
     return truth
 
 
@@ -105,15 +118,14 @@ def _stage_gaps(number: int, stage: StageSpec, table: Table, who: Array) -> list
 
 def _check_gap_is_no_design(gap: Gap, spec: Spec, table: Table, eligible: list[Array]) -> None:
     """Refuse to drop patients whose values are missing because of the path that they took."""
-    stage, outcome = spec.stages[gap.stage - 1], spec.stages[-1].reward
-    assert outcome is not None
+    stage = spec.stages[gap.stage - 1]
     if gap.kind == "treatment" and gap.stage > 1:
-        # Without a final outcome, an earlier stage's reward may be all that a leaver has.
-        rewards = [s.reward for s in spec.stages[: gap.stage - 1] if s.reward] + [outcome]
-        seen = [~table.missing(reward.columns) for reward in rewards]
-        untreated = gap.rows & (
-            seen[-1] if stage.eligible or spec.missing == "ipw" else np.any(seen, axis=0)
-        )
+        has_outcome = ~table.missing(spec.final_columns)
+        if stage.eligible is None and spec.missing != "ipw":
+            # An earlier stage's reward may be all that a leaver has.
+            for reward in filter(None, (s.reward for s in spec.stages[: gap.stage - 1])):
+                has_outcome |= ~table.missing(reward.columns)
+        untreated = gap.rows & has_outcome
         if untreated.any() and not (stage.eligible and spec.missing == "ipw"):
             raise DataError(
                 f"{np.count_nonzero(untreated):,} patients have an outcome but no treatment in "

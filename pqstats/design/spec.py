@@ -59,6 +59,12 @@ class Spec:
         return " + ".join(stage.reward.name for stage in self.stages if stage.reward)
 
     @property
+    def final_columns(self) -> list[str]:
+        """The columns of the last stage's outcome."""
+        reward = self.stages[-1].reward
+        return reward.columns if reward else []
+
+    @property
     def expressions(self) -> list[Expression]:
         found = []
         for stage in self.stages:
@@ -86,7 +92,7 @@ def per_stage(name: str, value: Any, n_stages: int) -> list[Any]:
         return [value]
     raise ValueError(
         f"{name} must be a list with one entry for each of the {n_stages} stages, in time order."
-        + (" Use None where a stage has none." if name != "treat" else "")
+        + (" Use None where a stage has none." if name not in ("treat", "A regime") else "")
     )
 
 
@@ -137,9 +143,10 @@ def make_spec(
 def _stage(formula: str, treat: str, table: Table, namespace: Mapping[str, Any]) -> StageSpec:
     parsed = parse_stage(formula, treat)
     treatment = resolve(parsed.treatment, table, namespace)
-    if not treatment.is_column:
+    if not treatment.is_column or treatment.code not in (None, "C(_0)"):
         raise DataError(
-            f"the treatment {parsed.treatment!r} is not a column. Add it to the data as one."
+            f"the treatment {parsed.treatment!r} is not a column. Add it to the data as one; "
+            "a pandas Categorical sets the order of its arms."
         )
     names = factor_names(parsed.main, parsed.tailoring)
     return StageSpec(

@@ -14,6 +14,7 @@ from pqstats.errors import DataError, listing
 MISSING = frozenset({"", ".", "nan", "NaN", "<NA>", "#N/A"})
 # Among numbers these are missing values. Among labels they could be either.
 MAYBE_MISSING = frozenset({"NA", "N/A", "na", "n/a", "NULL", "null", "-", "–", "—", "?", "None"})
+TRUTHS = {"true": True, "false": False}
 # Text that starts with digits is taken for labels (10mg, 18-25) only up to this many values.
 MOST_DIGIT_LABELS = 20
 
@@ -21,11 +22,17 @@ _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf)")
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+(,\d+)?|,\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _STARTS_WITH_DIGIT = re.compile(r"[-+−<>≤≥~=($€£'\" ]*[.,]?\d")
+_INVISIBLE = re.compile("[\x00\u200b\ufeff]")
 _ZERO_PADDED = re.compile(r"0\d+")
 
 
 def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
+
+
+def folded(text: str) -> str:
+    """What is left of a label without its case, its spaces and a final stop."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".,;")
 
 
 def looks_numeric(labels: list[Any]) -> bool:
@@ -78,8 +85,8 @@ def check_labels(name: str, labels: list[Any], remedy: str) -> None:
                 f"column {name!r} holds {label!r}, which could be a label or a missing value. "
                 f"Make it missing, or {remedy}."
             )
-        if seen.setdefault(label.casefold(), label) != label:
+        if seen.setdefault(folded(label), label) != label:
             raise DataError(
-                f"column {name!r} holds {seen[label.casefold()]!r} and {label!r}, which differ "
-                f"only in case. Give them one spelling, or {remedy}."
+                f"column {name!r} holds {seen[folded(label)]!r} and {label!r}, which differ "
+                f"only in case or spacing. Give them one spelling, or {remedy}."
             )

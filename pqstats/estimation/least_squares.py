@@ -64,10 +64,14 @@ class LeastSquares:
     def tie(self) -> Array:
         """The size (batch,) below which a half-effect is rounding error."""
         effects = self.rotated[:, self.effects]
-        squares = dot(self.normal.weight * self.response, self.response)
-        return np.sqrt((1e-18 * dot(effects, effects) + 1e-28 * squares) / self.normal.total)
+        return np.sqrt(1e-18 * dot(effects, effects) / self.normal.total + self._rounding)
 
     @cached_property
+    def _rounding(self) -> Array:
+        """The variance (batch,) that rounding error alone could give the response."""
+        return 1e-28 * dot(self.normal.weight * self.response, self.response) / self.normal.total
+
+    @property
     def resid(self) -> Array:
         return self.response - self.coef @ self.stage.x
 
@@ -84,7 +88,7 @@ class LeastSquares:
         normal = self.normal
         squares = dot(normal.unit_weight, self.sample.count * self.resid**2 + self.within)
         df = np.maximum(normal.nobs - len(self.stage.x), 1.0)
-        return np.maximum(squares, 0.0) / normal.total * normal.nobs / df
+        return np.maximum(squares / normal.total * normal.nobs / df, self._rounding)
 
     @cached_property
     def noise(self) -> Array:

@@ -90,22 +90,24 @@ class PenalizedProblem:
     def _screened(self, weights: Array) -> Array:
         """Solve with the values far from zero added into one row, under their present signs.
 
-        That understates the penalty unless those values keep one relative sign. So a solution
-        at which they do is optimal for the whole problem; otherwise more rows are let in.
+        That understates the penalty unless those values keep their signs. So a solution at
+        which they do is optimal for the whole problem; otherwise more rows are let in.
         """
-        each = np.arange(len(weights))[:, None]
-        distance = np.where(weights > 0, np.abs(self.unpenalized), np.inf)
+        each, tie = np.arange(len(weights))[:, None], self.ols.tie[:, None]
+        guess, distance = self.unpenalized, np.where(weights > 0, np.abs(self.unpenalized), np.inf)
         distance[np.isinf(weights)] = -1.0
         size = FIRST_SCREEN + int(np.isinf(weights).sum(axis=1).max())
         while size < weights.shape[1]:
             near = np.argpartition(distance, size, axis=1)[:, :size]
-            signed = np.copysign(weights, self.unpenalized)
+            signed = np.copysign(weights, guess)
             signed[each, near] = 0.0
             rows = np.concatenate([self._rows(near), self._sum_of_rows(signed)[:, None]], axis=1)
             near_weights = np.column_stack([weights[each, near], np.ones(len(weights))])
             free = ActiveSet(rows, self._target).solve(near_weights)
-            kept = self._values(free) * np.sign(signed)
-            if (kept.min(axis=1) >= -self.ols.tie).all():
+            values = self._values(free)
+            if (values * np.sign(signed) >= -tie).all():
                 return free
-            size *= 4
+            guess = np.where(np.abs(values) > tie, values, guess)
+            np.minimum(distance, np.abs(guess), out=distance, where=weights > 0)
+            size *= 2
         return self._solver.solve(weights)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -18,13 +17,9 @@ class StageFit:
     ols: LeastSquares
     estimate: Estimate
     policy: Array  # (batch, arms, profiles)
-    gain: Array  # (batch, cells): Q under the policy less Q under the arm given
 
-    @cached_property
-    def resid(self) -> Array:
-        if self.estimate.coef is self.ols.coef:
-            return self.ols.resid
-        return self.ols.response - self.estimate.coef @ self.ols.stage.x
+    def resid(self, cells: slice = slice(None)) -> Array:
+        return self.ols.response[:, cells] - self.estimate.coef @ self.ols.stage.x[:, cells]
 
 
 def recurse(
@@ -52,14 +47,15 @@ def recurse(
         ols = last if last and not fits else LeastSquares(sample, index, response, loading)
         if stage.decision is None:
             nothing = np.zeros(0)
-            fits.append(StageFit(ols, Estimate(ols.coef, ols.params, nothing), nothing, nothing))
+            fits.append(StageFit(ols, Estimate(ols.coef, ols.params, nothing), nothing))
             break
         choice, estimate = stage.choice, method.estimate(ols)
         scores = choice.coding.scores(choice.tailoring, estimate.params[:, ols.effects])
-        policy = method.policy(ols, trial.sense * scores, estimate.tie)
-        gain = method.score(ols, scores, policy) - scores[:, choice.arm, choice.profile]
+        policy = method.policy(ols, scores if trial.sense > 0 else -scores, estimate.tie)
+        fits.append(StageFit(ols, estimate, policy))
+        gain = method.score(ols, scores, policy)
+        gain -= scores.reshape(len(scores), -1).take(choice.given, axis=1)
         gain *= stage.eligible
-        fits.append(StageFit(ols, estimate, policy, gain))
         if not observed:
             response = np.where(stage.eligible, estimate.coef @ stage.x, response)
             loading = loading * ~stage.eligible

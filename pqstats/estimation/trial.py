@@ -32,6 +32,11 @@ class Choice:
     def open_pairs(self) -> Array:
         return self.coding.open_pairs(self.is_open)
 
+    @property
+    def given(self) -> Array:
+        """Each cell's place in a flattened array of (arms, profiles)."""
+        return self.arm * self.tailoring.shape[1] + self.profile
+
     def by_profile(self, values: Array) -> Array:
         return sum_by(self.profile, values, self.tailoring.shape[1])
 

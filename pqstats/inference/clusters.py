@@ -35,7 +35,7 @@ def _by_size(trial: Trial, terms: int) -> Iterator[tuple[Array, Array, Array]]:
     """Batches of clusters of similar size, with their cells padded to one length."""
     assert trial.cluster is not None
     sizes = np.bincount(trial.cluster)
-    order, starts = np.argsort(trial.cluster, kind="stable"), sizes.cumsum() - sizes
+    order, starts = np.argsort(trial.cluster), sizes.cumsum() - sizes
     classes = np.ceil(4 * np.log2(sizes))
     for size_class in np.unique(classes):
         members = np.flatnonzero(classes == size_class)

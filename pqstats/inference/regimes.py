@@ -6,6 +6,7 @@ Everything here works on a trial with one cell per row.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class Evaluator:
         following = Following({index: arm[None] for index, arm in regime.items()})
         fits = recurse(self._sample, following, True, self._plain[-1].ols)
         leverage = np.maximum(self._cell_leverage, self._model_leverage)
-        return self._score(regime, {index: _q(fits[index])[0] for index in regime}, leverage)
+        return self._score(regime, {index: _q(fits, index)[0] for index in regime}, leverage)
 
     def cross_fit(
         self, method: HardMax, observed: bool, fold: Array, others: list[dict[int, Array]]
@@ -115,7 +116,7 @@ class Evaluator:
             arms = {index: np.broadcast_to(arm, counts.shape) for index, arm in regime.items()}
             fits = recurse(sample, Following(arms), True, last)
             held_out = {index: arm[fold, rows] for index, arm in arms.items()}
-            q = {index: _q(fits[index])[fold, rows] for index in arms}
+            q = {index: _q(fits, index)[fold, rows] for index in arms}
             scored.append(self._score(held_out, q, np.zeros(trial.n_rows)))
         return scored
 
@@ -145,7 +146,7 @@ class Evaluator:
             stage = trial.stages[index]
             follows = (stage.choice.arm == regime[index]) | ~stage.eligible
             ratios[index] = follows / assignment.probability
-        reached = np.cumprod([self._weight, *ratios.values()], axis=0)
+        reached = list(accumulate(ratios.values(), np.multiply, initial=self._weight))
         slopes = reached[-1] / (reached[-1].sum() if q is None else 1.0)
         if q is None:
             outcome = trial.rewards.sum(axis=0)
@@ -175,6 +176,8 @@ class Evaluator:
         return Scored(float(estimate), int(np.count_nonzero(slopes)), influence, slopes)
 
 
-def _q(fit: StageFit) -> Array:
-    """Fitted Q (batch, rows) at the regime's arm."""
-    return fit.ols.response - fit.resid + fit.gain
+def _q(fits: list[StageFit], index: int) -> Array:
+    """Fitted Q (batch, rows) at the regime's arm: what the stage hands back, less its residual."""
+    sample, earlier = fits[index].ols.sample, fits[index - 1].ols.response
+    reward = dict(zip(sample.trial.reward_stages, sample.mean)).get(index - 1, 0.0)
+    return earlier - reward - fits[index].resid()

@@ -39,23 +39,22 @@ class Sandwich:
         """
         n_fits, clustered = len(self._fits), self.trial.cluster is not None
         corrections = self._nuisance_corrections()
-        sums = 0.0
+        # The floor, each fit's cell means, and the spread within cells, which the fits share.
+        sums = np.zeros((n_fits + 2, self._size, self._size))
         for block in self._blocks():
-            scales = (
-                [block.floor_scale()] if clustered else block.scales(self._fits, self._cov_type)
-            )
-            scores = np.array(scales).take(self._stage_of, axis=1)
-            scores *= block.x
-            for correction, influence in () if clustered else corrections:
-                scores[1 : 1 + n_fits] += correction @ influence[:, block.part]
-            sums = sums + scores @ transpose(scores)
-        assert isinstance(sums, np.ndarray)
+            scales = [] if clustered else block.scales(self._fits, self._cov_type)
+            for layer, scale in enumerate([block.floor_scale(), *scales]):
+                scores = scale.take(self._stage_of, axis=0)
+                scores *= block.x
+                for correction, influence in corrections if 1 <= layer <= n_fits else ():
+                    scores += correction[layer - 1] @ influence[:, block.part]
+                sums[min(layer, n_fits + 1)] += scores @ scores.T
         meat = np.empty((2, n_fits, self._size, self._size))
         meat[1] = sums[0]
         if clustered:
             meat[0] = self._cluster_meat(corrections)
         else:
-            meat[0] = sums[1 : 1 + n_fits] + sums[1 + n_fits :].sum(axis=0)
+            meat[0] = sums[1:-1] + sums[-1]
         return self.bread @ meat @ transpose(self.bread)
 
     def reliance(self) -> Iterator[Reliance]:
@@ -87,15 +86,17 @@ class Sandwich:
             jacobian[:, own, own] = ols.normal.gram
         later = list(enumerate(trial.stages))[1:]
         carried = [np.zeros((slices[i].start, len(s.choice.tailoring))) for i, s in later]
-        policies = [np.concatenate([fit[index].policy for fit in self._fits]) for index, _ in later]
         for block in self._blocks():
             part, before = block.part, slice(slices[-1].start)
             weighted = block.x[before] * (block.weight * block.count)[self._stage_of[before]]
-            for (index, stage), moments, policy in zip(later, carried, policies):
+            for (index, stage), moments in zip(later, carried):
                 choice, own = stage.choice, slices[index]
                 profile = choice.profile[part]
                 tailoring = choice.tailoring.take(profile, axis=1) * stage.eligible[part]
-                switch = policy.take(profile, axis=2) - choice.coding.indicators(choice.arm[part])
+                switch = np.array(
+                    [fit[index].policy[0].take(profile, axis=1) for fit in self._fits]
+                )
+                switch -= choice.coding.indicators(choice.arm[part])
                 earlier = weighted[: own.start]
                 slope = earlier @ transpose(choice.coding.columns(tailoring, switch))
                 jacobian[:, : own.start, own] -= slope @ stage.basis[stage.n_main :]
@@ -106,7 +107,7 @@ class Sandwich:
         return np.linalg.inv(jacobian), carried
 
     def _resid(self, index: int) -> Array:
-        return np.concatenate([fit[index].resid for fit in self._fits])
+        return np.concatenate([fit[index].resid() for fit in self._fits])
 
     def _nuisance_corrections(self) -> list[tuple[Array, Array]]:
         """For each probability model, the equations' slope in its parameters, and its influence."""
@@ -175,7 +176,7 @@ class _Block:
         return self.weight * self.reach * np.sqrt(variance * self.count)
 
     def scales(self, fits: list[list[StageFit]], cov_type: str) -> list[Array]:
-        """What multiplies x in the floor, in each fit's cell means, and in their spread."""
+        """What multiplies x in each fit's cell means, and then in the spread about them."""
         if cov_type in ("HC2", "HC3"):
             adjusted = self.weight * (
                 self.inflation if cov_type == "HC3" else np.sqrt(self.inflation)
@@ -184,8 +185,8 @@ class _Block:
             nobs = np.array([fit.ols.normal.nobs for fit in self._plain])
             lost = np.array([[len(stage.x)] for stage in self._trial.stages]) * (cov_type == "HC1")
             adjusted = self.weight * np.sqrt(nobs / (nobs - lost))
-        resid = np.array([[stage.resid[0, self.part] for stage in fit] for fit in fits])
-        scales = [self.floor_scale(), *(resid * (adjusted * np.sqrt(self.count)))]
+        resid = np.array([[stage.resid(self.part)[0] for stage in fit] for fit in fits])
+        scales = list(resid * (adjusted * np.sqrt(self.count)))
         if self._trial.scatter is not None:
             variances, directions = np.linalg.eigh(self._trial.scatter[..., self.part].T)
             roots = directions * np.sqrt(np.maximum(variances, 0.0))[:, None]

@@ -62,7 +62,7 @@ def _stand_in(stage: StageResults, column: str) -> list[Any]:
     coder = stage._coder
     uses = [f.expression for f in coder.factors.values() if column in f.expression.columns]
     slopes = stage._merit(np.eye(len(coder.tailoring_names))).any(axis=0)
-    active = ":".join(name for name, slope in zip(coder.tailoring_names, slopes) if slope)
+    active = ":".join(coder.tailoring_names[index] for index in np.flatnonzero(slopes))
     deciding = any(column in rule.columns for rule in coder.open_arms.conditions.values())
     return [] if deciding or any(e.code or f":{e.name}:" in f":{active}:" for e in uses) else [0]
 

@@ -160,13 +160,15 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         matrix = np.asarray(whole if cov_p is None else cov_p)
         return super().cov_params(r_matrix, column, None, matrix, other)
 
-    def t_test(self, r_matrix: Any) -> ContrastResults:
+    def t_test(self, r_matrix: Any, *, use_t: bool | None = None) -> ContrastResults:
         """Test linear contrasts one by one, with the fit's kind of interval.
 
         Parameters
         ----------
         r_matrix : str, array or tuple
             Hypotheses such as ``"A2 + A2:O1 = 0"``, a matrix R, or a pair (R, q).
+        use_t : bool, optional
+            False uses the normal distribution in place of t.
 
         Examples
         --------
@@ -176,23 +178,31 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         True
         """
         constraints, null = self._constraints(r_matrix)
-        return TTest(self._fit.inference.evidence(constraints.T, self._terms), null)
+        evidence = self._fit.inference.evidence(constraints.T, self._terms)
+        if use_t is False:
+            evidence.df = np.full_like(evidence.df, np.inf)
+        return TTest(evidence, null)
 
-    def wald_test(self, r_matrix: Any, *, scalar: bool = True) -> ContrastResults:
+    def wald_test(
+        self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True
+    ) -> ContrastResults:
         """Test linear contrasts jointly, by an F test on the unpenalized fit.
 
         Parameters
         ----------
         r_matrix : str, array or tuple
             As in `t_test`, such as ``"A2 = 0, A2:O1 = 0"``.
+        use_f : bool, optional
+            False gives the large-sample χ² test.
         scalar : bool
             Whether the statistic is a number, or a 1 × 1 array.
         """
         constraints, null = self._constraints(r_matrix)
         statistic, rank, df = joint_test(self._fit.inference, constraints, null, self._terms)
-        return ContrastResults(
-            F=statistic if scalar else np.array([[statistic]]), df_num=rank, df_denom=df
-        )
+        f = statistic if scalar else np.array([[statistic]])
+        if use_f is False:
+            return ContrastResults(statistic=rank * f, df_denom=rank, distribution="chi2")
+        return ContrastResults(F=f, df_num=rank, df_denom=df)
 
     def f_test(self, r_matrix: Any) -> ContrastResults:
         """The same as `wald_test`."""
@@ -209,6 +219,8 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         from pqstats.reporting.summary import summarize
 
         return summarize(self._whole, self._stages, alpha)
+
+    summary2 = summary
 
     def describe_regime(self) -> str:
         """The estimated regime in words, with a line per stage."""
@@ -274,4 +286,6 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
             raise ValueError(
                 f"Cannot read the hypothesis: {error}\nThe terms are {terms}."
             ) from None
+        if not parsed.coefs.any(axis=1).all():
+            raise ValueError("A hypothesis involves no term: a row of its matrix is all zeros.")
         return parsed.coefs, parsed.constants[:, 0]

@@ -243,7 +243,7 @@ class StageResults(Coefficients):
         fit, chosen = self._fit.refit(design)[self.number], design.chosen[self.number - 1]
         loading = fit.ols.loading
         spread = (loading if loading.shape[1] == 1 else trial.on_rows(loading)) * trial.deviations
-        resid = trial.on_rows(fit.resid[0]) + spread.sum(axis=0)
-        fitted = trial.on_rows(fit.ols.response[0] - fit.resid[0])
+        resid = trial.on_rows(fit.resid()[0]) + spread.sum(axis=0)
+        fitted = trial.on_rows(fit.ols.response[0] - fit.resid()[0])
         index, inside = model._rows.index[chosen], chosen[design.kept]
         return pd.Series(fitted[inside], index), pd.Series(resid[inside], index)

@@ -21,7 +21,6 @@ PUBLISHED = (
     ((0, 0, -0.5, 0, 1, 0.5, 0.5), (1, 0)),
     ((0, 0, -0.5, 0, 0.25, 0.5, 0.5), (0.1, 0.1)),
 )
-_COLUMNS = pd.Index(["O1", "A1", "O2", "A2", "R2"])
 
 
 @dataclass(frozen=True)
@@ -84,9 +83,8 @@ class Setting:
         o1, a1, a2 = np.where(rng.random((3, n)) < 0.5, 1.0, -1.0)
         o2 = np.where(rng.random(n) < self._chance(o1, a1), 1.0, -1.0)
         outcome = self._main(o1, a1) + a2 * self._effect(o2, a1) + self.sd * rng.standard_normal(n)
-        return pd.DataFrame(
-            np.array([o1, a1, o2, a2, outcome]).T, columns=_COLUMNS.copy(), copy=False
-        )
+        values = np.array([o1, a1, o2, a2, outcome]).T
+        return pd.DataFrame(values, columns=pd.Index(["O1", "A1", "O2", "A2", "R2"], dtype=object))
 
     def _chance(self, o1: Array, a1: Array) -> Array:
         return expit(self.delta[0] * o1 + self.delta[1] * a1)
