@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The long commands, cut down to a few seconds.
 SHORTENED = {
     "python -m tests.validation.table1": "--only 3 --reps 2 --jobs 1",
-    "python -m tests.validation.coverage": "--only 'arms, two tied' --reps 4 --rival-reps 4 --jobs 1",
+    "python -m tests.validation.coverage": "--only tied --reps 4 --rival-reps 4 --jobs 1",
     "python -m tests.validation.real_studies": "--reps 2 --jobs 1",
     "python -m tests.benchmarks": "small",
 }

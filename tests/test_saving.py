@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import joblib
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -162,7 +163,9 @@ def test_files_of_format_1_still_open(name):
     """These files are never regenerated: a later release migrates them."""
     expected = json.loads((SAVED / "format-1.json").read_text())
     results, new = pqstats.load(SAVED / name), pd.DataFrame(expected["new"])
-    assert_allclose(results.conf_int(), expected["conf_int"], rtol=1e-9)
+    # Through p-values, since scipy's t quantile differs between its releases in the 9th digit.
+    for end in np.transpose(expected["conf_int"]):
+        assert_allclose(results.t_test((np.eye(len(end)), end)).pvalue, 0.05, rtol=1e-9)
     assert_allclose(results.stage(1).predict(new), expected["q1"], rtol=1e-9)
     assert_allclose(results.stage(2).predict(new), expected["q2"], rtol=1e-9)
     assert results.stage(2).recommend(new).tolist() == expected["recommend"]

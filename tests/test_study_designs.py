@@ -63,7 +63,7 @@ def test_a_failed_drug_is_closed_even_in_a_small_trial(switching):
 
 def test_responders_and_non_responders_can_have_different_arms(switching):
     switching["r"] = switching.x > 0
-    switching["A2"] = np.where(switching.r, "keep ", "switch ") + np.resize(["1", "2"], 400)
+    switching["A2"] = switching.r.map({True: "keep ", False: "switch "}) + ["1", "2"] * 200
     arms = pql(["~ 1", "Y ~ A1"], ["A1 ~ 1", "A2 ~ r"], switching).fit().stage(2).recommend()
     assert arms.str.startswith("keep").equals(switching.r.rename("A2"))
 
@@ -71,6 +71,12 @@ def test_responders_and_non_responders_can_have_different_arms(switching):
 def test_an_arm_missing_from_a_small_group_by_chance_stays_open(trial):
     trial["rare"] = (trial.index < 8) & (trial.A2 == 1)
     assert pql("R2 ~ rare", "A2 ~ O1", trial).fit().predict().notna().all(axis=None)
+
+
+def test_an_arm_that_is_rare_after_one_treatment_is_not_closed_in_its_subgroups(trial):
+    trial["A2"] = np.where((trial.index % 12 == 0) & (trial.O2 > 0), -trial.A1, trial.A1)
+    results = pql(["~ 1", "R2 ~ A1 + O2"], ["A1 ~ 1", "A2 ~ 1"], trial).fit()
+    assert results.stage(2).predict().notna().all(axis=None)
 
 
 def test_a_known_probability_of_zero_closes_an_arm(switching):

@@ -10,14 +10,11 @@ import numpy as np
 from pqstats.arrays import Array
 from pqstats.design import text
 from pqstats.design.columns import Column
-from pqstats.design.conditions import TRUE, UNKNOWN, Condition, parse_condition
+from pqstats.design.conditions import TRUE, UNKNOWN, Condition
 from pqstats.design.table import Subset
 from pqstats.errors import DataError, listing
 
 MAX_ARMS = 20
-# An arm that a whole group never got was closed to it, if chance would do that less often than
-# this: after an earlier treatment, in any other group, and where it would leave no choice.
-AFTER_TREATMENT, IN_OTHER_GROUP, LEAVING_NO_CHOICE = 1e-3, 1e-4, 1e-6
 
 
 @dataclass
@@ -39,6 +36,9 @@ class OpenArms:
 
 
 def read_arms(column: Column) -> Column:
+    # Unlike a covariate's, a treatment's near-duplicates are refused even in a Categorical.
+    named = [label for label in column.labels or () if label not in text.MAYBE_MISSING]
+    text.check_labels(column.name, named, "rename them if they really are two arms")
     arms = column.as_categories()
     assert arms.labels is not None
     if len(arms.labels) < 2:
@@ -58,9 +58,6 @@ def read_arms(column: Column) -> Column:
             f"the arm {arms.labels[sizes.argmin()]!r} of {column.name!r} was given to one patient, "
             "too few to compare. Correct the value, or remove that row."
         )
-    if arms.declared:
-        named = [label for label in arms.labels if label not in text.MAYBE_MISSING]
-        text.check_labels(column.name, named, "rename them so that they differ in more than case")
     return arms
 
 
@@ -69,57 +66,3 @@ def arm_position(arm: Any, labels: list[Any], treatment: str) -> int:
         if label == arm or str(label) == text.tidy(str(arm)):
             return position
     raise DataError(f"{arm!r} is not an arm of {treatment!r}. Use one of {listing(labels)}.")
-
-
-def infer_open_arms(
-    arms: Column, rows: Subset, treatments: dict[str, Column], others: dict[str, Column]
-) -> OpenArms:
-    """Close each arm to the histories in which it was never given, beyond chance.
-
-    A history is a value of an earlier treatment, of one of the `others` discrete columns, or of
-    the latest treatment and one more column together.
-    """
-    assert arms.labels is not None
-    columns = {**others, **treatments}
-    histories: list[tuple[str, ...]] = [(name,) for name in reversed(columns)]
-    for latest in list(treatments)[-1:]:
-        histories += [(latest, name) for name in columns if name != latest]
-    n_arms, closed = len(arms.labels), None
-    clauses: dict[int, list[str]] = {}
-    found = OpenArms()
-    for names in histories:
-        stratum, size = np.zeros(1, dtype=int), 1
-        for name in names:
-            codes, count = columns[name].repeats or (0, 1)
-            stratum, size = stratum * count + codes, size * count
-        table = np.bincount(stratum * n_arms + arms.values, minlength=size * n_arms).reshape(
-            size, -1
-        )
-        if table.all():
-            continue
-        closed = np.zeros((n_arms, rows.size), dtype=bool) if closed is None else closed
-        for group, arm in np.argwhere((table == 0) & table.any(axis=1, keepdims=True)).tolist():
-            inside = stratum == group
-            unexplained = np.count_nonzero(inside & ~closed[arm])
-            share = table[:, arm].sum() / np.count_nonzero(~inside & ~closed[arm])
-            limit = IN_OTHER_GROUP
-            if np.count_nonzero(table[group]) == 1:
-                limit = LEAVING_NO_CHOICE
-            elif len(names) == 1 and names[0] in treatments:
-                failed = columns[names[0]].take(inside.nonzero()[0][:1]).as_categories().labels
-                limit = np.inf if failed == [arms.labels[arm]] else AFTER_TREATMENT
-            if not unexplained or (1 - share) ** unexplained >= limit:
-                continue
-            closed[arm] |= inside
-            tests = []
-            for name in names:
-                labelled = columns[name].as_categories()
-                found.levels[name] = labels = labelled.labels or []
-                spelled = name if name.isidentifier() else f"`{name}`"
-                tests.append(f"{spelled} != {labels[labelled.values[inside.argmax()]]!r}")
-            clauses.setdefault(arm, []).append(
-                tests[0] if len(tests) == 1 else f"({' or '.join(tests)})"
-            )
-    for arm in sorted(clauses):
-        found.conditions[arm] = parse_condition(" and ".join(clauses[arm]), rows.table, {})
-    return found

@@ -58,6 +58,9 @@ class Column:
             return []
         return _whole_as_int(self._distinct[1])
 
+    def label_at(self, row: int) -> Any:
+        return (self.take(np.array([row])).as_categories().labels or [None])[0]
+
     def take(self, rows: Array | None) -> Column:
         """These rows, without the labels that they do not use."""
         if rows is None:

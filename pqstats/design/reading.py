@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from pqstats.arrays import Array
-from pqstats.design.arms import MAX_ARMS, OpenArms, arm_position, infer_open_arms, read_arms
+from pqstats.design.arms import MAX_ARMS, OpenArms, arm_position, read_arms
 from pqstats.design.cells import Codes
-from pqstats.design.columns import Column
+from pqstats.design.closed_arms import infer_open_arms, is_discrete
 from pqstats.design.conditions import parse_condition
 from pqstats.design.factors import learn
 from pqstats.design.formulas import MAX_TERMS, factor_names
@@ -135,7 +134,7 @@ class StageData:
             for name, expression in spec.expressions.items()
             if expression.is_column
             and expression.columns[0] not in confounders
-            and _is_discrete(self.columns[name])
+            and is_discrete(self.columns[name])
         }
         return infer_open_arms(self.arms, self.rows, treatments, others)
 
@@ -164,9 +163,3 @@ class StageData:
                 "nobody had a choice. Check the column, or remove the stage."
             )
         return is_open if self.open_arms.conditions else None
-
-
-def _is_discrete(column: Column) -> bool:
-    if column.labels is None:
-        return column.repeats is not None and column.repeats[1] == 2
-    return len(column.labels) <= MAX_ARMS and all(isinstance(x, str | Real) for x in column.labels)
