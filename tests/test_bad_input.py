@@ -150,7 +150,7 @@ def test_incomplete_rows_leave_every_stage_with_a_warning_at_the_users_line(tria
         ({"missing": "impute"}, "missing must be one of"),
         ({"maximize": "no"}, "maximize must be True or False"),
         ({"propensity": [None, {-1: 0.5, 1: 0.7}]}, "must add up to 1"),
-        ({"propensity": [None, {0: 0.5, 1: 0.5}]}, "0 is not an arm of 'A2'"),
+        ({"propensity": [None, {"lo": 0.2, "hi": 0.8}]}, "'lo' is not an arm of 'A2'"),
         ({"propensity": [None, 0.5]}, "a number or column for every arm"),
         ({"available": [None, {1: "O1 > 0"}]}, "has A2 = 1, which is open only if O1 > 0"),
     ],

@@ -114,6 +114,8 @@ def test_multinomial_propensities_give_overlap_weights():
         for options in ({"propensity": "~ X1 + X2"}, {"propensity": p}, {"weights": weights})
     )
     assert_allclose(fitted.params, weighted.params, atol=1e-8)
+    for table in (pd.DataFrame(p), pd.DataFrame(p, columns=list("abc"))[["c", "a", "b"]]):
+        assert_same_fit(pql("Y ~ X1", "A2 ~ X2", frame, propensity=table).fit(), known)
     assert_allclose(known.conf_int(), weighted.conf_int(), atol=1e-8)
     assert_allclose(fitted.overlap[["min", "max"]].T, [p.min(axis=0), p.max(axis=0)], atol=5e-4)
     assert "Overlap: fitted propensities from" in str(fitted.summary())
@@ -123,6 +125,12 @@ def test_multinomial_propensities_give_overlap_weights():
 def test_separation_is_an_error(trial, rule):
     with pytest.raises(DataError, match=r"Stage 1: separation.*'x', 'O2' predict 'A2'"):
         pql("R2 ~ O2", "A2 ~ O1", trial.assign(A2=rule), propensity="~ x + O2")
+
+
+def test_strong_confounding_is_not_mistaken_for_separation():
+    frame = three_stages(5000)
+    frame["A1"] = np.random.default_rng(1).random(5000) < expit(6 * frame.X1)
+    assert pql("Y ~ 1", "A1 ~ 1", frame, propensity="~ X1").fit().overlap["min"].max() == 0
 
 
 def test_ipw_weights_come_from_the_history_before_each_gap():

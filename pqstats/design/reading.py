@@ -76,12 +76,8 @@ class StageData:
     def _probability_columns(self) -> list[str]:
         given = self.spec.probabilities or []
         if isinstance(given, dict):
-            is_by_arm = {str(arm) for arm in given} & {str(label) for label in self.labels}
-            if is_by_arm or not all(name.startswith("<") for name in given.values()):
-                place = {arm: arm_position(arm, self.labels, self.spec.treatment) for arm in given}
-                given = [given[arm] for arm in sorted(given, key=place.__getitem__)]
-            else:
-                given = list(given.values())
+            place = {arm: arm_position(arm, self.labels, self.spec.treatment) for arm in given}
+            given = [given[arm] for arm in sorted(given, key=place.__getitem__)]
         if len(given) != len(self.labels):
             raise DataError(
                 f"propensity has {len(given)} columns of probabilities. Give one for each arm, "

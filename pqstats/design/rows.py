@@ -132,8 +132,8 @@ def _check_gap_is_no_design(gap: Gap, spec: Spec, table: Table, eligible: list[A
                 f"{stage.treatment!r}; the first is row {table.label(int(untreated.argmax()))!r}. "
                 "If they were given no choice at this stage, say who was with eligible, such as "
                 f"eligible=[{'None, ' * (gap.stage - 1)}'{stage.treatment}.notna()'"
-                f"{', None' * (len(spec.stages) - gap.stage)}]. If the treatment went unrecorded, "
-                "remove those rows."
+                f"{', None' * (len(spec.stages) - gap.stage)}]. If they dropped out or the "
+                "treatment went unrecorded, remove those rows, or give eligible and missing='ipw'."
             )
     if gap.kind not in ("reward", "covariates"):
         return

@@ -189,6 +189,11 @@ def _set_available(stage: StageSpec, arms: Any, table: Table, namespace: Any) ->
 def _set_propensity(stage: StageSpec, name: str, value: Any, table: Table, namespace: Any) -> None:
     if value is None:
         return
+    if isinstance(value, pd.DataFrame):
+        # Its columns are named after the arms, or else in the arms' order.
+        arms = set(map(str, table[stage.treatment].series().dropna().convert_dtypes().unique()))
+        columns = {label: value[label] for label in value}
+        value = columns if arms.issuperset(map(str, columns)) else list(columns.values())
     if isinstance(value, str) and "~" in value:
         left, stage.propensity = parse(value)
         if left and resolve(left[0][0], table, namespace).columns != [stage.treatment]:
@@ -197,14 +202,14 @@ def _set_propensity(stage: StageSpec, name: str, value: Any, table: Table, names
             )
         for factor in factor_names(stage.propensity):
             stage.expressions.setdefault(factor, resolve(factor, table, namespace))
-    elif isinstance(value, Mapping | pd.DataFrame):
+    elif isinstance(value, Mapping):
         stage.probabilities = {
             arm: str(_column(f"{name} {arm}", value[arm], table)) for arm in value
         }
     elif isinstance(value, list | tuple) or np.ndim(value) == 2:
-        columns = value if isinstance(value, list | tuple) else np.asarray(value).T
+        ordered = value if isinstance(value, list | tuple) else np.asarray(value).T
         stage.probabilities = [
-            str(_column(f"{name} {index}", column, table)) for index, column in enumerate(columns)
+            str(_column(f"{name} {index}", column, table)) for index, column in enumerate(ordered)
         ]
     else:
         raise DataError(

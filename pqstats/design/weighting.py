@@ -14,9 +14,6 @@ from pqstats.design.table import Subset
 from pqstats.errors import DataError, listing
 from pqstats.estimation.probabilities import LogitModel, fit_logit
 
-# A fitted probability this small means that the likelihood has no maximum.
-SEPARATED = 1e-8
-
 
 @dataclass
 class Propensity:
@@ -55,7 +52,7 @@ def find_propensity(data: StageData) -> Propensity | None:
         given = data.arms.values[rows]
         if len(np.unique(given)) == len(arms):
             model = fit_logit(rows, layout.matrix(size, rows), given)
-            if model.probability.min() > SEPARATED:
+            if not model.separated:
                 found.probability[arms[:, None], rows] = model.probability
                 found.models.append(model)
                 continue

@@ -97,8 +97,9 @@ class LeastSquares:
         if trial.cluster is not None:
             # A cluster drawn twice counts as two clusters.
             draws = np.sqrt(self.sample.count * trial.count)
-            scores = (normal.unit_weight * draws * self.resid)[:, None] * x
-            totals = normal.root @ sum_by(trial.cluster, scores, trial.n_clusters)
+            resid = normal.unit_weight * draws * self.resid
+            sums = [sum_by(trial.cluster, resid * term, trial.n_clusters) for term in x]
+            totals = normal.root @ np.stack(sums, axis=1)
             return totals @ transpose(totals) * trial.n_clusters / (trial.n_clusters - 1)
         if not self.stage.weighted:
             return self.scale[:, None, None] * np.eye(len(x))

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from pqstats.arrays import Array, sum_by
 from pqstats.estimation.basis import orthonormal_span
+
+# Information per row, on orthonormal columns, below which a direction is flat.
+FLAT = 1e-7
 
 
 @dataclass
@@ -31,16 +35,26 @@ class LogitModel:
         """The derivative of the log probability of what was observed."""
         return self.derivative(self.observed - self.probability, n_rows)
 
-    def influence(self, n_rows: int) -> Array:
+    @cached_property
+    def information(self) -> Array:
         shares, x = self.probability[1:], self.x
-        information = np.block(
+        return np.block(
             [
                 [(x * (own * ((i == j) - other))) @ x.T for j, other in enumerate(shares)]
                 for i, own in enumerate(shares)
             ]
         )
+
+    @property
+    def separated(self) -> bool:
+        """Whether the likelihood is flat in some direction, so that it has no maximum."""
+        return bool(np.linalg.eigvalsh(self.information)[0] < FLAT * len(self.rows))
+
+    def influence(self, n_rows: int) -> Array:
         # A group in which nobody drops out has no information, and needs none.
-        return np.linalg.pinv(information, 1e-9, hermitian=True) @ self.score(n_rows)
+        values, vectors = np.linalg.eigh(self.information)
+        inverse = (values > FLAT * len(self.rows)) / np.maximum(values, FLAT)
+        return vectors * inverse @ vectors.T @ self.score(n_rows)
 
 
 def fit_logit(rows: Array, x: Array, outcome: Array) -> LogitModel:
@@ -51,10 +65,11 @@ def fit_logit(rows: Array, x: Array, outcome: Array) -> LogitModel:
     levels, codes = np.unique(outcome, return_inverse=True)
     span = orthonormal_span(x)
     model = (Logit if len(levels) == 2 else MNLogit)(codes, span.T, check_rank=False)
-    # Callers judge separation from the probabilities, and say so in their own terms.
+    # Plain Newton steps break down under separation. Callers judge that, in their own terms.
+    search = {"method": "minimize", "min_method": "trust-exact", "gtol": 1e-11, "maxiter": 100}
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        params = model.fit(disp=False, maxiter=25, skip_hessian=True).params
+        params = model.fit(disp=False, skip_hessian=True, **search).params
         fitted = model.predict(params).T
     probability = np.array([1 - fitted, fitted]) if len(levels) == 2 else fitted
     return LogitModel(rows, levels, span, codes == np.arange(len(levels))[:, None], probability)

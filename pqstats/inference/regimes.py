@@ -11,6 +11,7 @@ from itertools import accumulate
 import numpy as np
 
 from pqstats.arrays import Array, sum_by
+from pqstats.errors import DataError
 from pqstats.estimation.arms import recommended_arm
 from pqstats.estimation.methods import Following, HardMax
 from pqstats.estimation.probabilities import stratum_shares
@@ -147,6 +148,11 @@ class Evaluator:
             follows = (stage.choice.arm == regime[index]) | ~stage.eligible
             ratios[index] = follows / assignment.probability
         reached = list(accumulate(ratios.values(), np.multiply, initial=self._weight))
+        if not reached[-1].any():
+            raise DataError(
+                "No patient followed the learned regime, so its value cannot be checked. That needs "
+                "more patients, or fewer stages and arms."
+            )
         slopes = reached[-1] / (reached[-1].sum() if q is None else 1.0)
         if q is None:
             outcome = trial.rewards.sum(axis=0)

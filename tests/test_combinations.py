@@ -1,0 +1,81 @@
+"""Any mix of designs and options gives finite, consistent answers, or a DataError."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import pqstats
+from tests.support import three_stages
+
+pytestmark = pytest.mark.filterwarnings("ignore::pqstats.DroppedRowsWarning")
+
+MODEL = st.fixed_dictionaries(
+    {},
+    optional={
+        "eligible": st.just([None, "S2 == 1", "S3 == 1"]),
+        "weights": st.sampled_from(["w", [None, "w", None]]),
+        "groups": st.just("site"),
+        "propensity": st.sampled_from([["~ X1", "~ X2", None], [None, None, [0.5, 0.5]]]),
+        "missing": st.just("ipw"),
+        "maximize": st.just(False),
+    },
+)
+FIT = st.fixed_dictionaries(
+    {},
+    optional={
+        "method": st.sampled_from(["hard-max", "hard-threshold", "soft-threshold", "pq", "pq"]),
+        "penalty": st.just("scad"),
+        "lam": st.sampled_from(["cv", 0.0, 0.05, 1e4]),
+        "solver": st.just("lqa"),
+        "pseudo_outcome": st.just("model"),
+        "ci": st.just("wald"),
+        "cov_type": st.sampled_from(["HC0", "HC1", "HC3"]),
+        "penalize_main": st.just(True),
+    },
+)
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 10**6),
+    n=st.sampled_from([60, 150, 1200]),
+    traits=st.sets(st.sampled_from(["discrete", "0/1 outcome", "dropout", "closed arm"])),
+    model=MODEL,
+    fit=FIT,
+)
+def test_every_answer_is_finite_and_consistent(seed, n, traits, model, fit):
+    frame, rng = three_stages(n, seed, "discrete" in traits), np.random.default_rng(seed + 1)
+    frame = frame.assign(w=rng.choice([1, 3], n), site=rng.integers(8, size=n))
+    if "0/1 outcome" in traits:
+        frame = frame.assign(R1=0.0, Y=1.0 * (frame.Y > 1))
+    if "dropout" in traits:
+        frame.loc[rng.random(n) < 0.1, ["X3", "A3", "Y"]] = np.nan
+        frame.loc[rng.random(n) < 0.1, "Y"] = np.nan
+    if "closed arm" in traits:
+        frame.loc[(frame.A1 == 1) & (frame.A2 == "a"), "A2"] = "b"
+    formulas, treats = ["R1 ~ X1", "~ A1", "Y ~ X1 + A2"], ["A1 ~ X1", "A2 ~ X2 + A1", "A3 ~ X3"]
+    try:
+        results = pqstats.pql(formulas, treats, frame, **model).fit(**fit)
+        values = [results.embedded_regimes(), results.cross_fitted_value([1, "b", 1])]
+    except pqstats.DataError:
+        assume(False)
+    table = results.summary().as_frame()
+    assert np.isfinite(table.drop(columns="term")).all(axis=None)
+    assert ((table.lower <= table.coef) & (table.coef <= table.upper)).all()
+    assert ((table.pvalue < 0.05) == (table.lower * table.upper > 0)).all()
+    assert 0 <= results.wald_test("stage1.A1 = 0, stage3.A3 = 0").pvalue <= 1
+    assert np.isfinite(results.bootstrap("m-out-of-n", reps=20).conf_int()).all(axis=None)
+    assert all(np.isfinite(own.table()).all(axis=None) for own in values)
+    loaded = pickle.loads(pickle.dumps(results))
+    assert loaded.describe_regime() == results.describe_regime()
+    for number in (1, 2, 3):
+        stage = loaded.stage(number)
+        arms, q = stage.recommend().dropna(), stage.predict().dropna(how="all")
+        best = q.max(axis=1) if model.get("maximize", True) else q.min(axis=1)
+        # LQA counts half-effects up to 0.001 as ties.
+        assert_allclose([q.at[row, arm] for row, arm in arms[:30].items()], best[:30], atol=0.002)
+        assert stage.profiles().n.sum() == stage.effects().effect.count()
