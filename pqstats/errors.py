@@ -44,5 +44,6 @@ def warn(message: str, category: type[Warning]) -> None:
 
 def listing(values: Iterable[object], most: int = 6) -> str:
     """Quote the first few values for a message."""
-    shown = [repr(value) for value in values]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+    every = list(values)
+    more = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(repr, every[:most])) + more

@@ -12,9 +12,10 @@ from patsy import EvalEnvironment
 
 from pqstats import fitting
 from pqstats.arrays import Array
+from pqstats.design.arguments import make_spec, per_stage, read_condition
 from pqstats.design.build import Design, build
 from pqstats.design.conditions import TRUE
-from pqstats.design.spec import Spec, make_spec, per_stage, read_condition
+from pqstats.design.spec import Spec
 from pqstats.design.table import Subset, Table
 from pqstats.errors import DataError, DroppedRowsWarning, located, warn
 from pqstats.options import Options, lam_per_stage

@@ -129,6 +129,12 @@ def test_ambiguous_text_is_refused(clean, column, change, message):
         pql(data=clean.assign(**{column: change(clean[column])}), **MODEL)
 
 
+@pytest.mark.parametrize("labels", [["10mg", "20mg", "None"], ["10", "20", "None"], ["+", "-"]])
+def test_a_label_that_could_mark_a_missing_value_elsewhere_is_kept(clean, labels):
+    results = pql("R2 ~ 1", "arm ~ 1", clean.assign(arm=np.resize(labels, 200))).fit()
+    assert (results.arms, results.nobs) == (labels, 200)
+
+
 def test_a_categorical_keeps_labels_that_differ_in_case(clean):
     clean["gene"] = pd.Categorical(np.resize(["AA", "Aa", "aa"], len(clean)))
     assert "gene[T.Aa]" in pql("R2 ~ gene", "A2 ~ 1", clean).fit().params
@@ -165,9 +171,16 @@ def test_the_callers_functions_and_constants_work_on_new_data_too(clean):
     assert_allclose(results.effects(clean[:3]).effect, expected.effects(frame[:3]).effect)
 
 
-@pytest.mark.parametrize("term", ["dose", "np.log(dose)", "I(dose * x)", "number", "frame.x"])
+@pytest.mark.parametrize(
+    "term", ["dose", "np.log(dose)", "I(dose * x)", "I(x * polar)", "number", "frame.x"]
+)
 def test_a_missing_column_is_never_taken_from_the_caller(clean, term):
-    namespace = {"dose": clean.w.to_numpy(), "number": 3, "frame": clean}
+    namespace = {
+        "dose": clean.w.to_numpy(),
+        "polar": pl.Series(clean.w),
+        "number": 3,
+        "frame": clean,
+    }
     with pytest.raises(DataError, match="the data has no column"):
         pql(f"R2 ~ {term}", "A2 ~ O1", clean, eval_env=namespace)
 

@@ -163,7 +163,7 @@ class Column:
         counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:].tolist()
         kept = list(dict.fromkeys(x for x, count in zip(labels, counts) if count and x is not None))
         if sort:
-            kept.sort(key=lambda label: (isinstance(label, str), label))
+            kept.sort(key=str if any(isinstance(label, str) for label in kept) else None)
         if kept != labels:
             place = {label: code for code, label in enumerate(kept)}
             codes = np.array([*(place.get(label, -1) for label in labels), -1])[codes]
@@ -187,20 +187,21 @@ def read_column(name: str, data: Any) -> Column:
             "enrolment."
         )
     codes, distinct = pd.factorize(series)
-    labels = [x.item() if isinstance(x, np.generic) else x for x in distinct.tolist()]
-    if all(isinstance(x, Real | Decimal) and not isinstance(x, bool) for x in labels):
-        return Column(name, np.array([*labels, np.nan], dtype=float)[codes])
-    if not all(isinstance(x, str | Real | Decimal) for x in labels):
-        odd = next(x for x in labels if not isinstance(x, str | Real | Decimal))
+    labels = distinct.tolist()
+    kinds = set(map(type, labels))
+    if not all(issubclass(kind, str | Real | Decimal | np.bool_) for kind in kinds):
+        odd = next(x for x in labels if not isinstance(x, str | Real | Decimal | np.bool_))
         raise DataError(f"column {name!r} holds {odd!r}. Convert it to numbers or text.")
+    if not any(issubclass(kind, str | bool | np.bool_) for kind in kinds):
+        return Column(name, np.array([*labels, np.nan], dtype=float)[codes])
+    if kinds != {str}:
+        labels = [x.item() if isinstance(x, np.generic) else x for x in labels]
     return _labelled(name, codes, labels, declared=False)
 
 
 def _labelled(name: str, codes: Array, labels: list[Any], declared: bool) -> Column:
     labels = [text.tidy(label) if isinstance(label, str) else label for label in labels]
-    marks = text.MISSING
-    if not declared and text.looks_numeric(labels):
-        marks = marks | text.MAYBE_MISSING
+    marks = text.MISSING if declared else text.missing_marks(labels)
     cleaned = [None if label in marks else label for label in labels]
     if not declared and all(x is None or str(x).lower() in text.TRUTHS for x in cleaned):
         cleaned = [text.TRUTHS.get(str(label).lower()) for label in cleaned]

@@ -7,6 +7,7 @@ import builtins
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import length_hint
 from types import ModuleType
 from typing import Any
 
@@ -22,7 +23,6 @@ from pqstats.errors import DataError
 RESERVED = ("C", "I", "Q")
 CATEGORICAL = ("C", "factor")
 PROVIDED: dict[str, Any] = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
-_SEQUENCES = (np.ndarray, pd.Series, pd.Categorical, pd.Index, list, tuple, range)
 
 
 @dataclass
@@ -127,7 +127,8 @@ class _Resolver(ast.NodeTransformer):
         if name in self._namespace:
             value = self._namespace[name]
             is_code = callable(value) or isinstance(value, ModuleType)
-            per_row = isinstance(value, _SEQUENCES) and np.size(value) >= len(self._table)
+            is_sequence = hasattr(value, "__len__") and not isinstance(value, str | Mapping | type)
+            per_row = is_sequence and length_hint(value) >= len(self._table)
             if not is_code and (per_row or isinstance(value, pd.DataFrame)):
                 raise DataError(
                     f"the data has no column {name!r}, and the variable of that name is not "

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from pqstats.arrays import Array
+from pqstats.design.arguments import per_stage
 from pqstats.design.arms import arm_position
 from pqstats.design.build import Design
 from pqstats.design.cells import Codes, combine, exact_codes
 from pqstats.design.columns import Column
 from pqstats.design.regressors import spread
-from pqstats.design.spec import per_stage
 from pqstats.design.table import Subset, Table
 from pqstats.errors import DataError, listing, located
 from pqstats.estimation.trial import Nuisance

@@ -13,20 +13,25 @@ from pqstats.errors import DataError, listing
 
 MISSING = frozenset({"", ".", "nan", "NaN", "<NA>", "#N/A"})
 # Among numbers these are missing values. Among labels they could be either.
-MAYBE_MISSING = frozenset({"NA", "N/A", "na", "n/a", "NULL", "null", "-", "–", "—", "?", "None"})
+MAYBE_MISSING = frozenset({"NA", "N/A", "na", "n/a", "NULL", "null", "-", "–", "—", "?"})
 TRUTHS = {"true": True, "false": False}
 # Text that starts with digits is taken for labels (10mg, 18-25) only up to this many values.
 MOST_DIGIT_LABELS = 20
+# More labels than this are IDs, which nobody typed.
+MOST_CHECKED = 10_000
 
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf)")
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+(,\d+)?|,\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _STARTS_WITH_DIGIT = re.compile(r"[-+−<>≤≥~=($€£'\" ]*[.,]?\d")
+_ONLY_DIGITS = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][+-]?\d+)?$")
 _INVISIBLE = re.compile("[\x00\u200b\ufeff]")
 _ZERO_PADDED = re.compile(r"0\d+")
 
 
 def tidy(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text
     return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
 
 
@@ -35,10 +40,16 @@ def folded(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".,;")
 
 
-def looks_numeric(labels: list[Any]) -> bool:
-    """Whether at least half of the labels, marks for missing values aside, start like numbers."""
-    texts = [str(label) for label in labels if label not in MISSING and label not in MAYBE_MISSING]
-    return 2 * sum(bool(_STARTS_WITH_DIGIT.match(text)) for text in texts) >= max(len(texts), 1)
+def looks_numeric(labels: list[Any], pattern: re.Pattern[str] = _STARTS_WITH_DIGIT) -> bool:
+    """Whether half of the labels or more, marks for missing values aside, match `pattern`."""
+    marks = MISSING | MAYBE_MISSING
+    texts = [str(label) for label in labels[:: 1 + len(labels) // 1000] if label not in marks]
+    return 2 * sum(bool(pattern.match(text)) for text in texts) >= max(len(texts), 1)
+
+
+def missing_marks(labels: list[Any]) -> frozenset[str]:
+    """The labels that mean a missing value in a column of these."""
+    return MISSING | MAYBE_MISSING if looks_numeric(labels, _ONLY_DIGITS) else MISSING
 
 
 def parse_numbers(name: str, labels: list[Any], required: bool) -> Array | None:
@@ -49,6 +60,8 @@ def parse_numbers(name: str, labels: list[Any], required: bool) -> Array | None:
     DataError
         Where they are ambiguous, or nearly all numbers, or `required` to be numbers.
     """
+    if not required and len(labels) > MOST_DIGIT_LABELS and not looks_numeric(labels):
+        return None
     texts = [str(label).replace("−", "-") for label in labels]
     odd = [text for text in texts if not _PLAIN.fullmatch(text)]
     if not odd:
@@ -64,7 +77,7 @@ def parse_numbers(name: str, labels: list[Any], required: bool) -> Array | None:
     if thousands or decimals:
         return np.array([text.replace(",", "." if decimals else "") for text in texts], dtype=float)
     mostly_numbers = 2 * len(odd) <= len(texts)
-    if required or mostly_numbers or (len(texts) > MOST_DIGIT_LABELS and looks_numeric(texts)):
+    if required or mostly_numbers or len(texts) > MOST_DIGIT_LABELS:
         worst = [text for text in odd if not _DECIMAL_COMMA.fullmatch(text)] or odd
         raise DataError(
             f"column {name!r} is text that cannot all be read as numbers: {listing(worst, 3)}. "
@@ -76,11 +89,13 @@ def parse_numbers(name: str, labels: list[Any], required: bool) -> Array | None:
 
 def check_labels(name: str, labels: list[Any], remedy: str) -> None:
     """Refuse labels that may be one label spelled two ways, or no label at all."""
+    if len(labels) > MOST_CHECKED:
+        return
     seen: dict[str, str] = {}
     for label in labels:
         if not isinstance(label, str):
             continue
-        if label in MAYBE_MISSING and label != "None":
+        if label in MAYBE_MISSING and not (label in "-–" and "+" in labels):
             raise DataError(
                 f"column {name!r} holds {label!r}, which could be a label or a missing value. "
                 f"Make it missing, or {remedy}."

@@ -1,0 +1,155 @@
+"""Reading the arguments of `pql` into a specification."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pqstats.design.conditions import Condition, parse_condition
+from pqstats.design.expressions import resolve
+from pqstats.design.formulas import factor_names, parse, parse_stage
+from pqstats.design.spec import Spec, StageSpec
+from pqstats.design.table import Table
+from pqstats.design.time_order import check_time_order
+from pqstats.errors import DataError, located
+
+MISSING_RULES = ("drop", "raise", "ipw")
+
+
+def per_stage(name: str, value: Any, n_stages: int) -> list[Any]:
+    """An option's value for each stage. A lone stage needs no list around its value."""
+    if value is None:
+        return [None] * n_stages
+    if isinstance(value, list | tuple) and len(value) == n_stages:
+        return list(value)
+    if n_stages == 1:
+        return [value]
+    raise ValueError(
+        f"{name} must be a list with one entry for each of the {n_stages} stages, in time order."
+        + (" Use None where a stage has none." if name not in ("treat", "A regime") else "")
+    )
+
+
+def make_spec(
+    formula: Any,
+    treat: Any,
+    table: Table,
+    namespace: Mapping[str, Any],
+    *,
+    eligible: Any,
+    available: Any,
+    weights: Any,
+    groups: Any,
+    propensity: Any,
+    missing: str,
+    maximize: bool,
+) -> Spec:
+    if missing not in MISSING_RULES:
+        raise ValueError(f"missing must be one of {MISSING_RULES}, not {missing!r}.")
+    if not isinstance(maximize, bool | np.bool_):
+        raise ValueError(f"maximize must be True or False, not {maximize!r}.")
+    formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
+    count = len(formulas)
+    treats = per_stage("treat", treat, count)
+    if not count or len(treats) != count or not all(isinstance(text, str) for text in treats):
+        raise ValueError("formula and treat must have one string for each stage, in time order.")
+    if not (isinstance(weights, list | tuple) and len(weights) == count):
+        weights = [_column("weights", weights, table)] * count
+    options = zip(
+        per_stage("eligible", eligible, count),
+        per_stage("available", available, count),
+        per_stage("propensity", propensity, count),
+    )
+    stages = []
+    for index, (who, arms, chances) in enumerate(options):
+        place = f"stage {index + 1}"
+        with located(place.capitalize()):
+            stage = _stage(formulas[index], treats[index], table, namespace)
+            stage.weight = _column(f"{place} weights", weights[index], table)
+            stage.eligible = read_condition(f"{place} eligible", who, table, namespace)
+            _set_available(stage, arms, table, namespace)
+            _set_propensity(stage, f"{place} propensity", chances, table, namespace)
+        stages.append(stage)
+    check_time_order(stages)
+    return Spec(stages, missing, bool(maximize), _column("groups", groups, table))
+
+
+def _stage(formula: str, treat: str, table: Table, namespace: Mapping[str, Any]) -> StageSpec:
+    parsed = parse_stage(formula, treat)
+    treatment = resolve(parsed.treatment, table, namespace)
+    if not treatment.is_column or treatment.code not in (None, "C(_0)"):
+        raise DataError(
+            f"the treatment {parsed.treatment!r} is not a column. Add it to the data as one; "
+            "a pandas Categorical sets the order of its arms."
+        )
+    names = factor_names(parsed.main, parsed.tailoring)
+    return StageSpec(
+        formula,
+        treat,
+        None if parsed.reward is None else resolve(parsed.reward, table, namespace),
+        treatment.columns[0],
+        parsed.main,
+        parsed.tailoring,
+        parsed.joined,
+        {name: resolve(name, table, namespace) for name in names},
+    )
+
+
+def _column(name: str, value: Any, table: Table) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        with located(name):
+            return table[value].name
+    return table.add(name, value)
+
+
+def read_condition(name: str, value: Any, table: Table, namespace: Any) -> Condition | None:
+    text = value if value is None or isinstance(value, str) else table.add(name, value)
+    return None if text is None else parse_condition(text, table, namespace)
+
+
+def _set_available(stage: StageSpec, arms: Any, table: Table, namespace: Any) -> None:
+    if arms is None:
+        return
+    if not isinstance(arms, Mapping) or not all(isinstance(text, str) for text in arms.values()):
+        raise DataError(
+            "available must map arms to the conditions under which they are open, such as "
+            "{'A': \"A1 != 'A'\"}."
+        )
+    stage.available = {arm: parse_condition(text, table, namespace) for arm, text in arms.items()}
+
+
+def _set_propensity(stage: StageSpec, name: str, value: Any, table: Table, namespace: Any) -> None:
+    if value is None:
+        return
+    if isinstance(value, pd.DataFrame):
+        # Its columns are named after the arms, or else in the arms' order.
+        arms = set(map(str, table[stage.treatment].series().dropna().convert_dtypes().unique()))
+        columns = {label: value[label] for label in value}
+        value = columns if arms.issuperset(map(str, columns)) else list(columns.values())
+    if isinstance(value, str) and "~" in value:
+        left, stage.propensity = parse(value)
+        if left and resolve(left[0][0], table, namespace).columns != [stage.treatment]:
+            raise DataError(
+                f"the propensity {value!r} is not about {stage.treatment!r}. Write '~ x'."
+            )
+        for factor in factor_names(stage.propensity):
+            stage.expressions.setdefault(factor, resolve(factor, table, namespace))
+    elif isinstance(value, Mapping):
+        stage.probabilities = {
+            arm: str(_column(f"{name} {arm}", value[arm], table)) for arm in value
+        }
+    elif isinstance(value, list | tuple) or np.ndim(value) == 2:
+        ordered = value if isinstance(value, list | tuple) else np.asarray(value).T
+        stage.probabilities = [
+            str(_column(f"{name} {index}", column, table)) for index, column in enumerate(ordered)
+        ]
+    else:
+        raise DataError(
+            "propensity must be a formula such as '~ x', or known probabilities with a number or "
+            "column for every arm, such as {'a': 0.25, 'b': 0.75}."
+        )
