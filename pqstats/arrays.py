@@ -35,6 +35,15 @@ def transpose(matrix: Array) -> Array:
     return matrix.swapaxes(-1, -2)
 
 
+def spread(values: Array, mask: Array, fill: float = 0) -> Array:
+    """Put `values` where `mask` is true, and `fill` elsewhere."""
+    if values.shape[-1] == len(mask):
+        return values
+    full = np.full((*values.shape[:-1], len(mask)), fill, dtype=values.dtype)
+    full[..., mask] = values
+    return full
+
+
 def sum_by(group: Array, values: Array, size: int) -> Array:
     """Add up the last axis of `values` within each of `size` groups."""
     flat = values.reshape(-1, values.shape[-1])

@@ -6,21 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, spread
 from pqstats.design.cells import Codes, combine, representatives
 from pqstats.design.coder import StageCoder
 from pqstats.design.columns import Column
-from pqstats.design.dropout import enrolled, fit_dropout
+from pqstats.design.dropout import enrolled
 from pqstats.design.factors import learn
 from pqstats.design.reading import StageData
-from pqstats.design.regressors import make_stage, spread
+from pqstats.design.regressors import make_stage
 from pqstats.design.rows import Rows, find_rows
 from pqstats.design.spec import Spec
 from pqstats.design.table import Subset, Table
-from pqstats.design.weighting import Propensity, find_propensity, sampling_weights
+from pqstats.design.weighting import Propensity, find_propensity, stage_weights
 from pqstats.errors import DataError, located
-from pqstats.estimation.probabilities import overlap_weights
-from pqstats.estimation.trial import Nuisance, Stage, Trial
+from pqstats.estimation.trial import Stage, Trial
 
 
 @dataclass
@@ -52,15 +51,16 @@ def build(spec: Spec, table: Table) -> Design:
             propensities.append(find_propensity(data[-1]))
             if stage.reward is not None:
                 rewards[number] = spread(_reward(spec, number, complete), eligible[0])
-    weights, nuisances = _weights(spec, rows, kept, eligible, complete, data, propensities)
+    weights, nuisances = stage_weights(spec, rows, kept, eligible, complete, data, propensities)
     cluster = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
 
     cells = None if nuisances else _cells(data, eligible, weights, cluster)
     first = slice(None) if cells is None else representatives(cells)
     count = np.ones(size) if cells is None else np.bincount(cells[0]).astype(float)
+    ones = count if cells is None else np.ones(len(count))
     on_cells = [
-        eligible[index][first].astype(float) if weight is None else weight[first]
-        for index, weight in enumerate(weights)
+        weight[first] if weight is not None else ones if who.all() else ones * who[first]
+        for weight, who in zip(weights, eligible)
     ]
     stages, coders = [_value_stage(eligible[0][first], on_cells[0], count)], []
     for number, own in enumerate(data, 1):
@@ -106,42 +106,6 @@ def _clusters(column: Column) -> Codes:
             f"groups {column.name!r} has one cluster. Give two or more, or leave groups out."
         )
     return clusters.values, len(clusters.labels or ())
-
-
-def _weights(
-    spec: Spec,
-    rows: Rows,
-    kept: Array,
-    eligible: list[Array],
-    complete: Subset,
-    data: list[StageData],
-    propensities: list[Propensity | None],
-) -> tuple[list[Array | None], list[Nuisance]]:
-    """Each stage's weights on the trial's rows, or None where they are equal."""
-    size = len(eligible[0])
-    staying, nuisances = None, []
-    if spec.missing == "ipw":
-        for model in fit_dropout(spec, complete.table, rows, kept):
-            staying = np.ones(size) if staying is None else staying
-            staying[model.rows] /= np.where(model.observed[1], model.probability[1], 1.0)
-            stages = tuple(range(len(eligible)))
-            nuisances.append(Nuisance(model.influence(size), -model.score(size), stages))
-    weights: list[Array | None] = []
-    for index, who in enumerate(eligible):
-        factors = [] if staying is None else [staying[who]]
-        if name := spec.stages[max(index - 1, 0)].weight:
-            with located(f"Stage {max(index, 1)}"):
-                factors.append(sampling_weights(name, data[index - 1].rows if index else complete))
-        if index and (propensity := propensities[index - 1]):
-            overlap, slope = overlap_weights(propensity.probability, data[index - 1].arms.values)
-            factors.append(overlap)
-            for model in propensity.models:
-                own = model.derivative(slope[model.levels[:, None], model.rows], len(overlap))
-                influence = model.influence(len(overlap))
-                nuisances.append(Nuisance(spread(influence, who), spread(own, who), (index,)))
-        product = np.prod(factors, axis=0)
-        weights.append(spread(product / product.mean(), who) if factors else None)
-    return weights, nuisances
 
 
 def _cells(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, spread
 from pqstats.design.factors import learn
 from pqstats.design.matrices import lay_out
 from pqstats.design.rows import Gap, Rows
@@ -64,8 +64,7 @@ def _history(spec: Spec, table: Table, rows: Rows, gap: Gap, at_risk: Array) -> 
             blocks.append(eligible[at_risk][None])
         if "covariates" in steps and (eligible & at_risk).any():
             own = _stage_history(stage, Subset(table, eligible & at_risk), "treatment" in steps)
-            blocks.append(np.zeros((len(own), blocks[0].shape[1])))
-            blocks[-1][:, eligible[at_risk]] = own
+            blocks.append(spread(own, eligible[at_risk]))
         if "reward" in steps and stage.reward is not None:
             blocks.append(learn(stage.reward, Subset(table, at_risk), numeric=True)[1].values[None])
     return np.vstack(blocks)

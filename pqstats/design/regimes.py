@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, spread
 from pqstats.design.arguments import per_stage
 from pqstats.design.arms import arm_position
 from pqstats.design.build import Design
 from pqstats.design.cells import Codes, combine, exact_codes
 from pqstats.design.columns import Column
-from pqstats.design.regressors import spread
 from pqstats.design.table import Subset, Table
 from pqstats.errors import DataError, listing, located
 from pqstats.estimation.trial import Nuisance
@@ -141,8 +140,7 @@ class RegimeDesign:
         design, rows, stage = self._design, self._rows[number], self.trial.stages[number]
         choice, who = stage.choice, stage.eligible
         if (propensity := design.propensities[number - 1]) is not None:
-            given = np.ones(len(who))
-            given[who] = propensity.probability[choice.arm[who], np.arange(rows.size)]
+            given = spread(propensity.probability[choice.arm[who], np.arange(rows.size)], who, 1)
             models = [
                 Nuisance(
                     spread(m.influence(rows.size), who), spread(m.score(rows.size), who), (number,)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pqstats.arrays import Array, blocks
+from pqstats.arrays import Array, blocks, spread
 from pqstats.design.cells import combine, representatives
 from pqstats.design.coder import StageCoder
 from pqstats.design.collinearity import identified_columns
@@ -75,12 +75,3 @@ def make_stage(
         data.tailoring_values(),
     )
     return stage, coder
-
-
-def spread(values: Array, mask: Array) -> Array:
-    """Put `values` where `mask` is true, and zeros elsewhere."""
-    if values.shape[-1] == len(mask):
-        return values
-    full = np.zeros((*values.shape[:-1], len(mask)), dtype=values.dtype)
-    full[..., mask] = values
-    return full

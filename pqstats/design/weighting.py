@@ -1,4 +1,4 @@
-"""Sampling weights, and the overlap weights that come from propensities."""
+"""Each stage's weights: for sampling, for dropout, and from propensities."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, spread
 from pqstats.design.cells import combine
+from pqstats.design.dropout import fit_dropout
 from pqstats.design.matrices import lay_out
 from pqstats.design.reading import StageData
+from pqstats.design.rows import Rows
+from pqstats.design.spec import Spec
 from pqstats.design.table import Subset
-from pqstats.errors import DataError, listing
-from pqstats.estimation.probabilities import LogitModel, fit_logit
+from pqstats.errors import DataError, listing, located
+from pqstats.estimation.probabilities import LogitModel, fit_logit, overlap_weights
+from pqstats.estimation.trial import Nuisance
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Propensity:
     models: list[LogitModel]  # one for each set of open arms
 
 
-def sampling_weights(name: str, rows: Subset) -> Array:
+def _sampling_weights(name: str, rows: Subset) -> Array:
     weights = rows[name].as_numbers().values.astype(float)
     bad = ~(np.isfinite(weights) & (weights > 0))
     if bad.any():
@@ -63,3 +67,39 @@ def find_propensity(data: StageData) -> Propensity | None:
             "eligible or available."
         )
     return found
+
+
+def stage_weights(
+    spec: Spec,
+    rows: Rows,
+    kept: Array,
+    eligible: list[Array],
+    complete: Subset,
+    data: list[StageData],
+    propensities: list[Propensity | None],
+) -> tuple[list[Array | None], list[Nuisance]]:
+    """Each stage's weights on the trial's rows, or None where they are equal."""
+    size = len(eligible[0])
+    staying, nuisances = None, []
+    if spec.missing == "ipw":
+        for model in fit_dropout(spec, complete.table, rows, kept):
+            staying = np.ones(size) if staying is None else staying
+            staying[model.rows] /= np.where(model.observed[1], model.probability[1], 1.0)
+            stages = tuple(range(len(eligible)))
+            nuisances.append(Nuisance(model.influence(size), -model.score(size), stages))
+    weights: list[Array | None] = []
+    for index, who in enumerate(eligible):
+        factors = [] if staying is None else [staying[who]]
+        if name := spec.stages[max(index - 1, 0)].weight:
+            with located(f"Stage {max(index, 1)}"):
+                factors.append(_sampling_weights(name, data[index - 1].rows if index else complete))
+        if index and (propensity := propensities[index - 1]):
+            overlap, slope = overlap_weights(propensity.probability, data[index - 1].arms.values)
+            factors.append(overlap)
+            for model in propensity.models:
+                own = model.derivative(slope[model.levels[:, None], model.rows], len(overlap))
+                influence = model.influence(len(overlap))
+                nuisances.append(Nuisance(spread(influence, who), spread(own, who), (index,)))
+        product = np.prod(factors, axis=0)
+        weights.append(spread(product / product.mean(), who) if factors else None)
+    return weights, nuisances

@@ -37,9 +37,9 @@ class ArmCoding:
         self._codes = codes
         self._term, self._code = np.divmod(self.kept, n_arms - 1)
 
-    def columns(self, tailoring: Array, shares: Array) -> Array:
+    def columns(self, tailoring: Array, mix: Array) -> Array:
         """Effect columns (..., columns, subjects) of a mix of arms (..., arms, subjects)."""
-        return (self._codes.T @ shares)[..., self._code, :] * tailoring[self._term]
+        return (self._codes.T @ mix)[..., self._code, :] * tailoring[self._term]
 
     def indicators(self, arm: Array) -> Array:
         """The mix (arms, subjects) that gives each subject one arm."""
@@ -66,6 +66,13 @@ def best_arms(merit: Array, candidates: Array, tie: Array | float) -> Array:
     """Mark the candidates (..., arms, profiles) whose half-gap to the best is within `tie`."""
     merit = np.where(candidates, merit, -np.inf)
     return candidates & (merit >= merit.max(axis=-2, keepdims=True) - 2 * tie)
+
+
+def shares(policy: Array) -> Array:
+    """Relative weights (..., arms, profiles), scaled to add up to 1 over the arms."""
+    weights = policy.astype(float)
+    weights /= np.einsum("...ak->...k", weights)[..., None, :]
+    return weights
 
 
 def recommended_arm(merit: Array, tiebreak: Array, is_open: Array, tie: Array | float) -> Array:

@@ -36,6 +36,11 @@ class LeastSquares:
         self.rotated = matvec(normal.root, moments)
         self.coef = self.unrotate(self.rotated)
 
+    @property
+    def without_effects(self) -> Array:
+        """The study's coefficients with no effects: what a fold assumes of a profile it lacks."""
+        return self.coef[0] * (np.arange(self.coef.shape[1]) < self.stage.n_main)
+
     def unrotate(self, rotated: Array) -> Array:
         """Coefficients on the stage's orthonormal columns."""
         return vecmat(rotated, self.normal.root)
@@ -49,12 +54,12 @@ class LeastSquares:
     def params(self) -> Array:
         return self.coef @ self.stage.basis.T
 
-    @cached_property
+    @property
     def half_effects(self) -> Array:
         choice = self.stage.choice
         return choice.coding.half_effects(choice.tailoring, self.params[:, self.effects])
 
-    @cached_property
+    @property
     def subjects(self) -> Array:
         """The weight (batch, pairs, profiles) of the subjects to whom a pair was open."""
         choice = self.stage.choice
@@ -113,7 +118,7 @@ class LeastSquares:
             self.stage.choice.coding.pair_lift @ self.to_params[:, None, self.effects, self.effects]
         )
 
-    @cached_property
+    @property
     def effect_variance(self) -> Array:
         """The classical variance of each half-effect."""
         noise = self.noise[:, None, self.effects, self.effects]
@@ -122,5 +127,6 @@ class LeastSquares:
     @cached_property
     def typical_se(self) -> Array:
         """The root mean square (batch,), over subjects, of a half-effect's classical SE."""
-        total = np.einsum("bpk,bpk->b", self.subjects, self.effect_variance)
-        return np.sqrt(total / np.maximum(np.einsum("bpk->b", self.subjects), 1e-300))
+        subjects = self.subjects
+        total = np.einsum("bpk,bpk->b", subjects, self.effect_variance)
+        return np.sqrt(total / np.maximum(np.einsum("bpk->b", subjects), 1e-300))

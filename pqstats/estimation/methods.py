@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from pqstats.arrays import Array, quadratic
-from pqstats.estimation.arms import best_arms
+from pqstats.estimation.arms import best_arms, shares
 from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.penalized import PenalizedProblem
 from pqstats.estimation.penalties import LQA_ZERO, Penalty, PenaltyPath
@@ -30,12 +30,13 @@ class HardMax:
         return Estimate(ols.coef, ols.params, ols.tie)
 
     def policy(self, ols: LeastSquares, merit: Array, tie: Array) -> Array:
-        """Shares (batch, arms, profiles) of the arms in the pseudo-outcome."""
-        return _shares(best_arms(merit, ols.stage.choice.is_open, tie[:, None, None]))
+        """The arms' relative weights (batch, arms, profiles) in the pseudo-outcome."""
+        return best_arms(merit, ols.stage.choice.is_open, tie[:, None, None])
 
     def score(self, ols: LeastSquares, scores: Array, policy: Array) -> Array:
         """The score (batch, cells) of what each subject would be given."""
-        return np.einsum("bak,bak->bk", policy, scores).take(ols.stage.choice.profile, axis=1)
+        mixed = np.einsum("bak,bak->bk", shares(policy), scores)
+        return mixed.take(ols.stage.choice.profile, axis=1)
 
 
 @dataclass
@@ -91,10 +92,9 @@ class Threshold(HardMax):
             kept = noise * ndtri(1 - self.alpha / 2) ** 2 < 1
         rival = (1.0 - kept) / (1.0 + kept) * choice.open_pairs
         best = super().policy(ols, merit, tie)
-        coding, shares = choice.coding, best.copy()
-        shares += coding.indicators(coding.first) @ (rival * best[:, coding.second])
-        shares += coding.indicators(coding.second) @ (rival * best[:, coding.first])
-        return _shares(shares)
+        coding = choice.coding
+        first = coding.indicators(coding.first) @ (rival * best[:, coding.second])
+        return best + first + coding.indicators(coding.second) @ (rival * best[:, coding.first])
 
 
 class Optimistic(HardMax):
@@ -117,10 +117,6 @@ class Following(HardMax):
     def score(self, ols: LeastSquares, scores: Array, policy: Array) -> Array:
         each = np.arange(len(scores))[:, None]
         return scores[each, self.arms[ols.index], ols.stage.choice.profile]
-
-
-def _shares(amounts: Array) -> Array:
-    return amounts / amounts.sum(axis=-2, keepdims=True)
 
 
 def _shrunk(ols: LeastSquares, rotated: Array) -> Estimate:

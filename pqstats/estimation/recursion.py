@@ -16,7 +16,7 @@ from pqstats.estimation.sample import Sample
 class StageFit:
     ols: LeastSquares
     estimate: Estimate
-    policy: Array  # (batch, arms, profiles)
+    policy: Array  # (batch, arms, profiles): the arms' relative weights in the pseudo-outcome
 
     def resid(self, cells: slice = slice(None)) -> Array:
         return self.ols.response[:, cells] - self.estimate.coef @ self.ols.stage.x[:, cells]

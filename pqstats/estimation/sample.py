@@ -58,7 +58,8 @@ class Sample:
     def _factor(self, index: int) -> Normal:
         stage = self.trial.stages[index]
         unit_weight = self._unit_weight(index)
-        weight = self.count * unit_weight
+        one_row_each = self.trial.cell is None and not self.resampled
+        weight = unit_weight if one_row_each else self.count * unit_weight
         products = gram(stage.x, weight)
         ridge = np.zeros(len(weight))
         if self.resampled:

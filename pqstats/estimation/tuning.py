@@ -95,9 +95,7 @@ def cross_validate(ols: LeastSquares, penalty: Penalty, grid: Array, seed: int) 
     fold = np.array([draw_folds(unit, used, folds, rng) for _ in range(splits)])
     counts = (fold[:, None] != np.arange(folds)[:, None]).reshape(-1, trial.n_rows).astype(float)
 
-    # A fold that loses a rare profile predicts no effect there.
-    anchor = ols.coef[0] * (np.arange(len(stage.x)) < stage.n_main)
-    sample = Sample(trial, counts, [anchor] * len(trial.stages))
+    sample = Sample(trial, counts, [ols.without_effects] * len(trial.stages))
     shift = np.einsum("rc,rbc->bc", ols.loading, sample.mean - ols.sample.mean)
     path = PenaltyPath(LeastSquares(sample, ols.index, ols.response + shift, ols.loading), penalty)
 

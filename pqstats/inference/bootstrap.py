@@ -124,7 +124,7 @@ def _irregular_share(fits: list[StageFit]) -> Array:
         variance = quadratic(
             ols.pair_maps, noise[:, None, ols.effects, ols.effects], choice.tailoring
         )
-        with_best = fit.policy[:, choice.coding.first] + fit.policy[:, choice.coding.second] > 0
+        with_best = fit.policy[:, choice.coding.first] | fit.policy[:, choice.coding.second]
         unclear = ols.half_effects**2 <= ndtri(1 - PRETEST / 2) ** 2 * variance
         irregular = (unclear & with_best & choice.open_pairs).any(axis=1)
         shares.append(dot(irregular, choice.by_profile(normal.weight)) / normal.total)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from pqstats.arrays import Array, blocks, quadratic
+from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 
 
@@ -24,7 +25,8 @@ def profile_overshoot(fit: StageFit, covariances: Array) -> Array:
     margin = 0.42 * np.log1p(terms)
     gap = np.clip(np.abs(ols.half_effects[0]) / (se + 1e-150) - margin, 0.0, 10.0)
     excess = np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) - gap * ndtr(-gap)
-    with_best = (fit.policy[0, coding.first] + fit.policy[0, coding.second]) * choice.open_pairs
+    best = shares(fit.policy[0])
+    with_best = (best[coding.first] + best[coding.second]) * choice.open_pairs
     return 2 * np.einsum("pk,pk,pk->k", with_best, se, excess)
 
 

@@ -96,11 +96,7 @@ class Evaluator:
         """Score the regime learned without each row's fold, and `others` in the same way."""
         trial, rows = self.trial, np.arange(self.trial.n_rows)
         counts = (fold != np.arange(fold.max() + 1)[:, None]).astype(float)
-        anchors = [
-            f.ols.coef[0] * (np.arange(len(s.x)) < s.n_main)
-            for f, s in zip(self._plain, trial.stages)
-        ]
-        sample = Sample(trial, counts, anchors)
+        sample = Sample(trial, counts, [fit.ols.without_effects for fit in self._plain])
         plain = recurse(sample, HardMax(), observed)
         last, learned = plain[-1].ols, {}
         for own, unpenalized in zip(recurse(sample, method, observed, last)[1:], plain[1:]):
@@ -150,8 +146,8 @@ class Evaluator:
         reached = list(accumulate(ratios.values(), np.multiply, initial=self._weight))
         if not reached[-1].any():
             raise DataError(
-                "No patient followed the learned regime, so its value cannot be checked. That needs "
-                "more patients, or fewer stages and arms."
+                "No patient followed the learned regime, so its value cannot be checked. That "
+                "needs more patients, or fewer stages and arms."
             )
         slopes = reached[-1] / (reached[-1].sum() if q is None else 1.0)
         if q is None:

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from pqstats.arrays import Array, blocks, sum_by, transpose
+from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 from pqstats.estimation.trial import Trial
 from pqstats.inference.clusters import cluster_scores
@@ -94,10 +95,8 @@ class Sandwich:
                 choice, own = stage.choice, slices[index]
                 profile = choice.profile[part]
                 tailoring = choice.tailoring.take(profile, axis=1) * stage.eligible[part]
-                switch = np.array(
-                    [fit[index].policy[0].take(profile, axis=1) for fit in self._fits]
-                )
-                switch -= choice.coding.indicators(choice.arm[part])
+                policies = [fit[index].policy[0].take(profile, axis=1) for fit in self._fits]
+                switch = shares(np.array(policies)) - choice.coding.indicators(choice.arm[part])
                 earlier = weighted[: own.start]
                 slope = earlier @ transpose(choice.coding.columns(tailoring, switch))
                 jacobian[:, : own.start, own] -= slope @ stage.basis[stage.n_main :]

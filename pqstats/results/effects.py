@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pqstats.arrays import Array, blocks
+from pqstats.arrays import Array, blocks, spread
 from pqstats.design.arms import arm_position
 from pqstats.design.cells import Codes, combine, exact_codes, representatives
 from pqstats.design.coder import Encoded
@@ -17,15 +17,6 @@ if TYPE_CHECKING:
     from pqstats.results.stage import StageResults
 
 MEASURES = ["effect", "se", "lower", "upper"]
-
-
-def on_all_rows(values: Array, mask: Array) -> Array:
-    """Put `values` where `mask` is true, and NaN elsewhere."""
-    if mask.all():
-        return values
-    full = np.full((*values.shape[:-1], len(mask)), np.nan)
-    full[..., mask] = values
-    return full
 
 
 def arm_pairs(stage: StageResults, arms: Any) -> dict[str, tuple[int, int]]:
@@ -48,7 +39,7 @@ def effects_table(stage: StageResults, encoded: Encoded, alpha: float, arms: Any
         values = _measure(stage, encoded, representatives(profile), pairs, alpha)[..., profile[0]]
     else:
         values = _measure(stage, encoded, slice(None), pairs, alpha)
-    table = _table(stage, on_all_rows(values, mask), list(pairs))
+    table = _table(stage, spread(values, mask, np.nan), list(pairs))
     index = encoded.rows.table.index
     return table.set_axis(index if len(pairs) == 1 else index.repeat(len(pairs)))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, spread
 from pqstats.design.arms import arm_position
 from pqstats.design.coder import Encoded
 from pqstats.design.table import Table
@@ -15,7 +15,7 @@ from pqstats.errors import DataError, located
 from pqstats.estimation.arms import best_arms, recommended_arm
 from pqstats.fitting import StageRecord
 from pqstats.results.base import Coefficients, NamedModel
-from pqstats.results.effects import effects_table, on_all_rows, profiles_table
+from pqstats.results.effects import effects_table, profiles_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -128,8 +128,7 @@ class StageResults(Coefficients):
             except DataError:
                 arm[best.sum(axis=0) > 1] = len(labels)
                 labels.append(ties)
-        codes = np.full(len(encoded.rows.mask), -1)
-        codes[encoded.rows.mask] = arm
+        codes = spread(arm, encoded.rows.mask, -1)
         values = pd.Series(labels).array.take(codes, allow_fill=True)
         return pd.Series(values, encoded.rows.table.index, name=self._coder.treatment)
 
@@ -147,7 +146,7 @@ class StageResults(Coefficients):
         )
         q = np.where(encoded.is_open, main + self._sense * self._merit(encoded.tailoring), np.nan)
         arms = pd.Index(self.arms, name=self._coder.treatment)
-        return pd.DataFrame(on_all_rows(q, encoded.rows.mask).T, encoded.rows.table.index, arms)
+        return pd.DataFrame(spread(q, encoded.rows.mask, np.nan).T, encoded.rows.table.index, arms)
 
     def effects(self, data: Any = None, alpha: float = 0.05, *, arms: Any = None) -> pd.DataFrame:
         """Each subject's difference in Q between two arms.
