@@ -176,7 +176,9 @@ def test_regime_in_words():
     )
 
 
-@pytest.mark.parametrize("tailoring", ["X3", "X3 + X1"])
+@pytest.mark.parametrize(
+    "tailoring", ["X3", "X3 + X1", "center(X3)", "standardize(X3) + center(R1)"]
+)
 @pytest.mark.parametrize("maximize", [True, False])
 def test_the_inequality_in_words_is_the_rule(tailoring, maximize):
     frame = three_stages(300)
@@ -184,6 +186,7 @@ def test_the_inequality_in_words_is_the_rule(tailoring, maximize):
     rule = re.fullmatch(
         "Stage 1: give A3 = 1 if (.*); otherwise give A3 = -1", results.describe_regime()
     )
+    assert "(" not in rule[1]
     assert frame.eval(rule[1]).tolist() == (results.recommend() == 1).tolist()
 
 

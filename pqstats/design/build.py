@@ -91,7 +91,8 @@ def _reward(spec: Spec, number: int, rows: Subset) -> Array:
     values = learn(expression, rows, numeric=True)[1].values
     if values.ndim > 1:
         raise DataError(f"the outcome {expression.name!r} has several columns. Give one.")
-    if spec.outcome == expression.name and values.min() == values.max():
+    is_only_reward = sum(stage.reward is not None for stage in spec.stages) == 1
+    if is_only_reward and values.min() == values.max():
         raise DataError(
             f"the outcome {expression.name!r} is {values[0]:g} in every row used. Check the column."
         )

@@ -48,7 +48,8 @@ class Spec:
 
     @property
     def outcome(self) -> str:
-        return " + ".join(stage.reward.name for stage in self.stages if stage.reward)
+        rewards = filter(None, (stage.reward for stage in self.stages))
+        return " + ".join(own.name if own.code else own.columns[0] for own in rewards)
 
     @property
     def final_columns(self) -> list[str]:

@@ -15,7 +15,6 @@ LONG_LABEL = 24
 
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},
-    **{char: "{" + char + "}" for char in "[]*"},
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
     "~": r"\textasciitilde{}",
@@ -63,7 +62,7 @@ class Grid:
 
     def as_html(self) -> str:
         def cell(tag: str, text: str, side: str, more: str = "") -> str:
-            style = f"text-align:{side};padding:2px 10px;white-space:nowrap"
+            style = f"text-align:{side};padding:2px 7px;white-space:nowrap"
             return f'<{tag}{more} style="{style}">{html.escape(text)}</{tag}>'
 
         def row(cells: list[str], tag: str) -> str:
@@ -80,7 +79,7 @@ class Grid:
         return "\n".join(
             [
                 f'<p style="margin:1em 0 0.4em">{"<br>".join(heading)}</p>',
-                f'<table style="border-collapse:collapse;border-top:{rule};border-bottom:{rule}">',
+                f'<table style="font-size:0.9em;border-collapse:collapse;border-top:{rule};border-bottom:{rule}">',
                 f'<thead style="border-bottom:{rule}">',
                 f"<tr><th></th>{spans}</tr>" * bool(spans) + row(self.header, "th"),
                 "</thead><tbody>",
@@ -140,7 +139,7 @@ class Report:
         notes = [rf"\noindent {escape_latex(note)}\par" for note in self._notes]
         body = [*title, *(grid.as_latex() for grid in self._grids), *notes]
         return "\n".join(
-            [r"\begingroup\footnotesize\setlength{\tabcolsep}{4pt}", *body, r"\endgroup"]
+            [r"\begingroup\footnotesize\setlength{\tabcolsep}{3pt}", *body, r"\endgroup"]
         )
 
     def as_frame(self) -> pd.DataFrame:
@@ -183,9 +182,10 @@ def escape_latex(text: str) -> str:
 def _latex_label(label: str) -> str:
     """A long interaction is broken after each colon, to keep the table within the page."""
     if len(label) <= LONG_LABEL or ":" not in label:
-        return escape_latex(label)
-    lines = r":\\\quad ".join(map(escape_latex, label.split(":")))
-    return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{lines}\end{{tabular}}"
+        # The line break before it would take a leading [ or * as its own option.
+        return "{}" * label.startswith(("[", "*")) + escape_latex(label)
+    lines = r":\\\enspace ".join(map(escape_latex, label.split(":")))
+    return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{{}}{lines}\end{{tabular}}"
 
 
 def _defuse(value: object) -> object:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
+from pqstats.design.table import Subset, Table
 from pqstats.estimation.arms import best_arms
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 NO_EVIDENCE = "no evidence either way"
 MOST_PROFILES = 256
 MOST_CLAUSES = 8
+RESCALINGS = ("center(_0)", "standardize(_0)", "scale(_0)")
 
 
 def describe_stage(stage: StageResults) -> str:
@@ -104,7 +106,7 @@ def _condition(values: dict[str, list[Any]], box: list[list[int]]) -> str:
 
 def _by_scores(stage: StageResults) -> str:
     coder = stage._coder
-    names, slopes = coder.tailoring_names, stage._merit(np.eye(len(coder.tailoring_names)))
+    names, slopes = _in_own_units(stage)
     if not slopes.any():
         return NO_EVIDENCE
     conditions = coder.open_arms.conditions
@@ -125,6 +127,21 @@ def _by_scores(stage: StageResults) -> str:
         test = f"{names[varying[0]]} {'>' if slope > 0 else '<'} {cutoff:.4g}"
     tied = f"; {NO_EVIDENCE} if the two sides are equal" if stage._record.has_zero_subgroup else ""
     return f"give {_arm(stage, 1)} if {test}{tied}; otherwise give {_arm(stage, 0)}{closed}"
+
+
+def _in_own_units(stage: StageResults) -> tuple[list[str], Array]:
+    """Each arm's slopes, with a centred or standardized variable back on its own scale."""
+    coder = stage._coder
+    names = list(coder.tailoring_names)
+    slopes = stage._merit(np.eye(len(names)))
+    for index, factor in enumerate(map(coder.factors.get, names)):
+        if factor and factor.expression.code in RESCALINGS and "Intercept" in names:
+            names[index] = column = factor.expression.columns[0]
+            ends = Subset(Table.of({column: [0.0, 1.0]}), np.ones(2, dtype=bool))
+            at_0, at_1 = factor.evaluate(ends).values
+            slopes[:, names.index("Intercept")] += slopes[:, index] * at_0
+            slopes[:, index] *= at_1 - at_0
+    return names, slopes
 
 
 def _sum(slopes: Array, names: list[str]) -> str:

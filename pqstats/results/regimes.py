@@ -15,6 +15,7 @@ from pqstats.estimation.tuning import draw_folds, split_count
 from pqstats.inference.regimes import Evaluator, Scored
 from pqstats.options import check_choice
 from pqstats.parallel import check_count
+from pqstats.reporting.numbers import decimals_for
 from pqstats.results.base import evidence_table
 
 if TYPE_CHECKING:
@@ -84,10 +85,14 @@ class RegimeValues:
         return plot_regimes(self, alpha, ax)
 
     def __repr__(self) -> str:
-        return self.table().to_string(float_format="{:.4g}".format)
+        return self._rounded().to_string()
 
     def _repr_html_(self) -> str:
-        return self.table().to_html(float_format="{:.4g}".format)
+        return self._rounded().to_html()
+
+    def _rounded(self) -> pd.DataFrame:
+        table = self.table()
+        return table.round(int(decimals_for(table.se.to_numpy()).max())).rename_axis(None)
 
 
 def given_values(results: PQLResults, regimes: Any, method: str, by: Any) -> RegimeValues:
