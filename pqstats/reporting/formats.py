@@ -79,7 +79,7 @@ class Grid:
         return "\n".join(
             [
                 f'<p style="margin:1em 0 0.4em">{"<br>".join(heading)}</p>',
-                f'<table style="font-size:0.9em;border-collapse:collapse;border-top:{rule};border-bottom:{rule}">',
+                f'<table style="font-size:0.9em;border-collapse:collapse;border-block:{rule}">',
                 f'<thead style="border-bottom:{rule}">',
                 f"<tr><th></th>{spans}</tr>" * bool(spans) + row(self.header, "th"),
                 "</thead><tbody>",
