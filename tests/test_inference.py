@@ -13,7 +13,7 @@ from scipy.special import expit
 import pqstats
 from pqstats.inference import overshoot, uncertainty
 from pqstats.simulation import run_study
-from tests.support import DEPRESSION, THREE_STAGES, three_stages
+from tests.support import DEPRESSION, THREE_STAGES, numbers, three_stages
 from tests.validation import coverage, measures, real_studies
 from tests.validation.designs import DESIGNS
 from tests.validation.generators import Continuous
@@ -154,7 +154,12 @@ def test_rubins_rules(trial):
     assert_allclose(pooled.params, params.mean())
     assert_allclose(pooled.bse**2, total)
     assert_allclose(np.diag(pooled.cov_params()), total)
-    assert_allclose(pooled._evidence.below, np.mean([fit._evidence.below for fit in fits], axis=0))
+    plain = np.array([numbers(fit.unpenalized)[:, :2] for fit in fits])
+    noise = np.sqrt(
+        1 + 2 * np.mean(plain[..., 0].var(axis=0, ddof=1) / (plain[..., 1] ** 2).mean(axis=0))
+    )
+    allowance = np.mean([fit._evidence.below for fit in fits], axis=0)
+    assert_allclose(pooled._evidence.below, noise * allowance)
     assert pooled._evidence.below.max() > 0.01
     assert "pooled over 5 imputations" in str(pooled.summary())
     assert pooled.stage(2).recommend(trial).notna().all()

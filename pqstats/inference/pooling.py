@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from pqstats.inference.uncertainty import Inference
 
 @dataclass
 class Pooled:
-    """Each part of the interval is pooled by itself, and the bias allowances are averaged."""
+    """Each part of the interval is pooled by itself, and the bias allowances are averaged and widened."""
 
     members: list[Inference]
 
@@ -48,6 +49,17 @@ class Pooled:
         lost, complete = between / (total + 1e-300), df.mean(axis=0)
         observed = complete * (complete + 1) / (complete + 3) * np.maximum(1 - lost, 1e-9)
         pooled_df = np.maximum(1 / (lost**2 / (len(each) - 1) + 1 / observed), 1.0)
-        return Evidence(
-            centre.mean(axis=0), np.sqrt(total), pooled_df, below.mean(axis=0), above.mean(axis=0)
-        )
+        below, above = (self._extra_noise * own.mean(axis=0) for own in (below, above))
+        return Evidence(centre.mean(axis=0), np.sqrt(total), pooled_df, below, above)
+
+    @cached_property
+    def _extra_noise(self) -> float:
+        """How much noisier one imputation's estimates are than its SEs say.
+
+        Their variance is the within-imputation variance plus twice the between-imputation one,
+        and the overshoot of each imputation's maximum grows with its root.
+        """
+        members = self.unpenalized().members
+        between = np.var([member.params for member in members], axis=0, ddof=1)
+        within = np.mean([member.covariance().diagonal() for member in members], axis=0)
+        return float(np.sqrt(1 + 2 * np.mean(between / (within + 1e-300))))

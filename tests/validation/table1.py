@@ -76,7 +76,7 @@ def resampled(options, kind, model, data):
     return results.bootstrap(kind, progress=False, **KINDS[kind])
 
 
-def fits(generator):
+def fits(generator, estimator):
     g = generator.gamma
     zero = [None, f"abs({g[4]} + {g[5]} * O2 + {g[6]} * A1) < 1e-9"]
     named = {
@@ -86,7 +86,7 @@ def fits(generator):
     }
     named["oracle", "wald"] = {**pqstats.AS_PUBLISHED, "method": "oracle", "zero": zero}
     named["PQ", "wald"] = dict(pqstats.AS_PUBLISHED)
-    return {"/".join(key): fit for key, fit in named.items()}
+    return {"/".join(key): fit for key, fit in named.items() if estimator in key[0]}
 
 
 def beside(ours, error, reps, published, form):
@@ -97,7 +97,9 @@ def beside(ours, error, reps, published, form):
 
 
 def main():
-    options = arguments(__doc__, reps=1000).parse_args()
+    parser = arguments(__doc__, reps=1000)
+    parser.add_argument("--estimator", default="", help="run the estimators whose name holds this")
+    options = parser.parse_args()
     print_header(
         [
             "Setting",
@@ -116,12 +118,19 @@ def main():
             continue
         generator = setting(number)
         study = run_study(
-            generator, fits(generator), n=300, reps=options.reps, seed=number, n_jobs=options.jobs
+            generator,
+            fits(generator, options.estimator),
+            n=300,
+            reps=options.reps,
+            seed=number,
+            n_jobs=options.jobs,
         )
         table = study.table.xs(TERM, level="term")
         for name, rows in PUBLISHED.items():
             bias, mse, *coverages = rows[number - 1]
             own = table[table.index.str.startswith(f"{name}/")]
+            if own.empty:
+                continue
             first, reps = own.iloc[0], options.reps
             cells = [
                 beside(first.bias, first.bias_mcse, reps, bias, ".4f"),
