@@ -19,6 +19,8 @@ from pqstats.estimation.tuning import Ratio
 from pqstats.inference.uncertainty import Inference, measure
 from pqstats.options import Options, penalized_stages
 
+SMALLEST_SUBGROUP = 0.05
+
 
 @dataclass
 class StageRecord:
@@ -30,7 +32,6 @@ class StageRecord:
     unpenalized_tie: float
     shrunk: bool = False  # whether a penalty or the oracle acted on this stage
     zero_share: float = 0.0  # of subjects, among pairs of arms that were open to them
-    zero_profiles: int = 0
     lam: float = 0.0
     ratio: float = 0.0
     cv_curve: Array | None = None
@@ -38,8 +39,11 @@ class StageRecord:
 
     @property
     def has_zero_subgroup(self) -> bool:
-        """With continuous tailoring, fewer zeros than effect terms are points on a boundary."""
-        return self.zero_profiles >= (len(self.coder.kept) if self.coder.continuous else 1)
+        """With continuous tailoring, a few zeros are only points on the decision boundary."""
+        few = self.zero_share < SMALLEST_SUBGROUP or self.zero_share * self.nobs < len(
+            self.coder.kept
+        )
+        return self.zero_share > 0 and not (self.coder.continuous and few)
 
 
 @dataclass
@@ -123,7 +127,7 @@ def _record(
         zero = (np.abs(effects) <= tie) & choice.open_pairs
         subjects = choice.by_profile(ols.sample.trial.count * ols.stage.eligible)
         record.zero_share = float((zero @ subjects).sum() / (choice.open_pairs @ subjects).sum())
-        record.shrunk, record.zero_profiles = True, int(np.count_nonzero(zero))
+        record.shrunk = True
     if estimate.tuning is not None:
         tuning = estimate.tuning
         record.lam, record.ratio = float(tuning.lam[0]), float(tuning.ratio[0])

@@ -94,6 +94,17 @@ def test_isolated_zeros_are_not_called_a_subgroup(trial):
     assert "no subgroup at zero" in str(results.summary())
 
 
+def test_many_patients_at_one_value_of_a_continuous_variable_are_a_subgroup(trial):
+    trial["dose"] = trial.x.clip(lower=0)
+    trial["Y"] = 3 * trial.A2 * trial.dose + trial.w
+    results = pql("Y ~ 1", "A2 ~ dose", trial).fit(lam=0.01)
+    assert f"zero effect for {(trial.dose == 0).mean():.0%} of subjects" in str(results.summary())
+    assert (
+        "if dose > 0; no evidence either way if the two sides are equal"
+        in results.describe_regime()
+    )
+
+
 def reports(results):
     return [
         results.summary(),

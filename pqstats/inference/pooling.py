@@ -14,7 +14,7 @@ from pqstats.inference.uncertainty import Inference
 
 @dataclass
 class Pooled:
-    """Each part of the interval is pooled by itself, and the bias allowances are averaged and widened."""
+    """Each part of the interval is pooled by itself, and keeps its bias allowance."""
 
     members: list[Inference]
 

@@ -142,7 +142,7 @@ def _penalty(stage: StageResults) -> str:
             " by LQA" * (options.solver == "lqa") + ", on main effects too" * options.penalize_main
         )
         what = f"{name}, lambda = {record.lam:.3g} ({how})"
-    if record.zero_profiles and not record.has_zero_subgroup:
+    if record.zero_share and not record.has_zero_subgroup:
         return f"Penalty: {what}; effects shrunk, no subgroup at zero"
     unit = "subjects" if len(stage.arms) == 2 else "subjects' pairs of arms"
     return f"Penalty: {what}; zero effect for {record.zero_share:.0%} of {unit}"

@@ -97,11 +97,12 @@ def _cover(wanted: Array) -> list[list[list[int]]]:
 
 
 def _condition(values: dict[str, list[Any]], box: list[list[int]]) -> str:
-    return " and ".join(
-        f"{name} = {' or '.join(str(own[index]) for index in chosen)}"
-        for (name, own), chosen in zip(values.items(), box)
-        if len(chosen) < len(own)
-    )
+    tests = []
+    for (name, own), chosen in zip(values.items(), box):
+        listed = ", ".join(str(own[index]) for index in chosen)
+        if len(chosen) < len(own):
+            tests.append(f"{name} = {listed}" if len(chosen) == 1 else f"{name} in ({listed})")
+    return " and ".join(tests)
 
 
 def _by_scores(stage: StageResults) -> str:

@@ -48,7 +48,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "stage fit": (
         StageRecord,
-        "coder nobs tie unpenalized_tie shrunk zero_share zero_profiles lam ratio cv_curve overlap",
+        "coder nobs tie unpenalized_tie shrunk zero_share lam ratio cv_curve overlap",
     ),
     "stage coding": (
         StageCoder,
