@@ -65,14 +65,16 @@ def gram(x: Array, weights: Array) -> Array:
     return total
 
 
-def quadratic(maps: Array, middle: Array, columns: Array) -> Array:
-    """Return u'·middle·u, with u = map'·column, for each map and column.
+def quadratic(basis: Array, middle: Array, columns: Array) -> Array:
+    """Return u'·middle·u, with u = basis'·column, for each of `middle` and each column.
 
-    The maps lead to well-conditioned coordinates. Multiplying them into `middle` first
-    would square the condition number of the columns.
+    The basis leads to well-conditioned coordinates. Multiplying it into `middle` first would
+    square the condition number of the columns.
     """
-    parts = []
-    for part in blocks(columns.shape[1], 2 * maps.size // maps.shape[-2]):
-        mapped = transpose(maps) @ columns[:, part]
-        parts.append(np.abs(np.einsum("...ik,...ik->...k", mapped, middle @ mapped)))
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    size = len(basis)
+    result = np.empty((middle.size // size**2, columns.shape[1]))
+    for part in blocks(columns.shape[1], 2 * len(result) * size):
+        mapped = basis.T @ columns[:, part]
+        weighted = (middle.reshape(-1, size) @ mapped).reshape(len(result), size, -1)
+        np.einsum("bik,ik->bk", weighted, mapped, out=result[:, part])
+    return np.abs(result, out=result).reshape(*middle.shape[:-2], -1)

@@ -119,7 +119,8 @@ def test_scad_is_a_local_minimum_of_its_objective():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"lam": 5.0}, {"phi": 0}, {"penalty": "scad"}, {"penalize_main": True}]
+    "options",
+    [{}, {"lam": 5.0}, {"lam": "cv"}, {"phi": 0}, {"penalty": "scad"}, {"penalize_main": True}],
 )
 def test_screening_many_subjects_changes_nothing(monkeypatch, options):
     model = pqstats.pql("Y ~ X1", "A2 ~ X2 + X3", three_stages(2500))

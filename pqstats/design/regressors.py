@@ -44,7 +44,8 @@ def make_stage(
         coding = ArmCoding(coding.n_arms, len(tailoring), kept[kept >= n_main] - n_main)
         main_names = [main_names[index] for index in kept[kept < n_main]]
         n_main = len(main_names)
-    tailoring_basis = inverse_triangle(triangular_factor(tailoring, total)[0])
+    tailoring_factor = triangular_factor(tailoring, total)[0]
+    tailoring_basis = inverse_triangle(tailoring_factor)
     moments = sum(
         (tailoring_basis.T @ tailoring[:, part] * total[part]) @ x[:n_main, part].T
         for part in blocks(len(arm), len(x))
@@ -58,7 +59,9 @@ def make_stage(
         tailoring, is_open = tailoring.take(first, axis=1), is_open.take(first, axis=1)
     typical_main = tailoring_basis @ moments
     profile, arm, x = (spread(values, eligible) for values in (profile, arm, x))
-    choice = Choice(coding, tailoring, is_open, profile, arm, typical_main, tailoring_basis)
+    choice = Choice(
+        coding, tailoring, is_open, profile, arm, typical_main, tailoring_factor, tailoring_basis
+    )
     spec = data.spec
     weighted = bool((total != count[eligible]).any())
     stage = Stage(x, basis, n_main, () in spec.main, weight, eligible, weighted, choice)

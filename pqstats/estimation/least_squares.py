@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, dot, gram, matvec, quadratic, sum_by, transpose, vecmat
+from pqstats.arrays import Array, dot, gram, matvec, sum_by, transpose, vecmat
 from pqstats.estimation.sample import Sample
 
 
@@ -122,7 +122,7 @@ class LeastSquares:
     def effect_variance(self) -> Array:
         """The classical variance of each half-effect."""
         noise = self.noise[:, None, self.effects, self.effects]
-        return quadratic(self.pair_maps, noise, self.stage.choice.tailoring)
+        return self.stage.choice.variances(self.pair_maps, noise)
 
     @cached_property
     def typical_se(self) -> Array:

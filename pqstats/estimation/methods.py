@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from pqstats.arrays import Array, quadratic
+from pqstats.arrays import Array
 from pqstats.estimation.arms import best_arms, shares
 from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.penalized import PenalizedProblem
@@ -104,7 +104,7 @@ class Optimistic(HardMax):
         choice = ols.stage.choice
         main = choice.typical_main @ ols.to_params[:, None, : ols.stage.n_main]
         maps = main + choice.coding.lift @ ols.to_params[:, None, ols.effects]
-        variance = quadratic(maps, ols.noise[:, None], choice.tailoring)
+        variance = choice.variances(maps, ols.noise[:, None])
         return super().policy(ols, merit + 2 * np.sqrt(variance), tie)
 
 

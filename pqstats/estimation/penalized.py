@@ -11,8 +11,8 @@ from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.solver import ActiveSet
 
 # Past this many effects, the solver first sees only those nearest to zero.
-SCREEN_ABOVE = 1500
-FIRST_SCREEN = 400
+SCREEN_ABOVE = 500
+FIRST_SCREEN = 100
 
 
 class PenalizedProblem:
@@ -30,6 +30,7 @@ class PenalizedProblem:
         self._target = ols.rotated[:, self._free]
         self.n_effects = self._choice.open_pairs.size
         self.unpenalized = self._values(self._target)
+        self._screen: _Screen | None = None
 
     def values(self, rotated: Array) -> Array:
         """The quantities under the penalty."""
@@ -93,21 +94,48 @@ class PenalizedProblem:
         That understates the penalty unless those values keep their signs. So a solution at
         which they do is optimal for the whole problem; otherwise more rows are let in.
         """
-        each, tie = np.arange(len(weights))[:, None], self.ols.tie[:, None]
+        last = self._screen
+        free = None if last is None else last.solve(weights)
+        if last and free is not None and last.holds(self._values(free), self.ols.tie):
+            return free
         guess, distance = self.unpenalized, np.where(weights > 0, np.abs(self.unpenalized), np.inf)
         distance[np.isinf(weights)] = -1.0
-        size = FIRST_SCREEN + int(np.isinf(weights).sum(axis=1).max())
+        size = max(FIRST_SCREEN, 4 * self._target.shape[1]) + int(
+            np.isinf(weights).sum(axis=1).max()
+        )
         while size < weights.shape[1]:
             near = np.argpartition(distance, size, axis=1)[:, :size]
             signed = np.copysign(weights, guess)
-            signed[each, near] = 0.0
+            np.put_along_axis(signed, near, 0.0, axis=1)
             rows = np.concatenate([self._rows(near), self._sum_of_rows(signed)[:, None]], axis=1)
-            near_weights = np.column_stack([weights[each, near], np.ones(len(weights))])
-            free = ActiveSet(rows, self._target).solve(near_weights)
+            self._screen = _Screen(near, signed, ActiveSet(rows, self._target))
+            free = self._screen.solve(weights)
+            assert free is not None
             values = self._values(free)
-            if (values * np.sign(signed) >= -tie).all():
+            if self._screen.holds(values, self.ols.tie):
                 return free
-            guess = np.where(np.abs(values) > tie, values, guess)
+            guess = np.where(np.abs(values) > self.ols.tie[:, None], values, guess)
             np.minimum(distance, np.abs(guess), out=distance, where=weights > 0)
             size *= 2
         return self._solver.solve(weights)
+
+
+class _Screen:
+    """A solver for the `near` values, and for the others added up under `signed` weights."""
+
+    def __init__(self, near: Array, signed: Array, solver: ActiveSet) -> None:
+        self._near, self._solver = near, solver
+        self._sign, self._far = np.sign(signed), np.abs(signed)
+
+    def solve(self, weights: Array) -> Array | None:
+        """None unless the far weights are a multiple of the first ones, as along a lasso's path."""
+        far = weights.copy()
+        np.put_along_axis(far, self._near, 0.0, axis=1)
+        multiple = far.sum(axis=1) / (self._far.sum(axis=1) + 1e-300)
+        if not (np.abs(far - multiple[:, None] * self._far) <= 1e-12 * far).all():
+            return None
+        near = np.take_along_axis(weights, self._near, axis=1)
+        return self._solver.solve(np.column_stack([near, multiple]))
+
+    def holds(self, values: Array, tie: Array) -> bool:
+        return bool(((values * self._sign).min(axis=1) >= -tie).all())

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, sum_by
+from pqstats.arrays import Array, quadratic, sum_by, transpose
 from pqstats.estimation.arms import ArmCoding
 
 
@@ -26,7 +26,8 @@ class Choice:
     profile: Array  # (cells,), 0 where not eligible
     arm: Array  # (cells,), 0 where not eligible
     typical_main: Array  # (tailoring terms, main terms): main effects regressed on tailoring
-    tailoring_basis: Array  # its transpose makes the tailoring terms orthonormal
+    tailoring_factor: Array  # triangular factor of the tailoring terms
+    tailoring_basis: Array  # its inverse, whose transpose makes them orthonormal
 
     @cached_property
     def open_pairs(self) -> Array:
@@ -36,6 +37,12 @@ class Choice:
     def given(self) -> Array:
         """Each cell's place in a flattened array of (arms, profiles)."""
         return self.arm * self.tailoring.shape[1] + self.profile
+
+    def variances(self, maps: Array, covariance: Array) -> Array:
+        """The variance of each profile's contrast ``profile @ map``, for each of `maps`."""
+        whitened = self.tailoring_factor @ maps
+        middle = whitened @ covariance @ transpose(whitened)
+        return quadratic(self.tailoring_basis, middle, self.tailoring)
 
     def by_profile(self, values: Array) -> Array:
         return sum_by(self.profile, values, self.tailoring.shape[1])

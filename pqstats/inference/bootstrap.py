@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from pqstats.arrays import Array, dot, gram, quadratic, transpose
+from pqstats.arrays import Array, dot, gram, transpose
 from pqstats.estimation.methods import HardMax
 from pqstats.estimation.recursion import StageFit, recurse
 from pqstats.estimation.sample import Sample
@@ -121,9 +121,7 @@ def _irregular_share(fits: list[StageFit]) -> Array:
             small_sample = normal.nobs / np.maximum(normal.nobs - len(ols.stage.x), 1)
             meat = gram(ols.stage.x, squares * small_sample[:, None])
             noise = normal.root @ meat @ transpose(normal.root)
-        variance = quadratic(
-            ols.pair_maps, noise[:, None, ols.effects, ols.effects], choice.tailoring
-        )
+        variance = choice.variances(ols.pair_maps, noise[:, None, ols.effects, ols.effects])
         with_best = fit.policy[:, choice.coding.first] | fit.policy[:, choice.coding.second]
         unclear = ols.half_effects**2 <= ndtri(1 - PRETEST / 2) ** 2 * variance
         irregular = (unclear & with_best & choice.open_pairs).any(axis=1)

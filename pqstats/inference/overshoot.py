@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtr
 
-from pqstats.arrays import Array, blocks, quadratic
+from pqstats.arrays import Array, blocks
 from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 
@@ -18,7 +18,7 @@ def profile_overshoot(fit: StageFit, covariances: Array) -> Array:
     ols, choice = fit.ols, fit.ols.stage.choice
     coding = choice.coding
     maps = coding.pair_lift @ ols.stage.basis[ols.effects, ols.effects]
-    se = np.sqrt(quadratic(maps, covariances[:, None], choice.tailoring).max(axis=0))
+    se = np.sqrt(choice.variances(maps, covariances[:, None]).max(axis=0))
     # The true gap may be `margin` SEs smaller than it looks. With more effect terms the overshoot
     # is larger beside the SE of its mean, so what the bound misses of it has to be smaller.
     terms = sum(len(stage.x) - stage.n_main for stage in ols.sample.trial.stages)
