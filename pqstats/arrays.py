@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 # Numbers in one temporary block: small enough to stay in cache.
-BLOCK = 2**17
+BLOCK = 2**18
 
 
 def blocks(length: int, width: int, least: int = 64) -> list[slice]:
@@ -52,7 +52,7 @@ def sum_by(group: Array, values: Array, size: int) -> Array:
 
 
 def gram(x: Array, weights: Array) -> Array:
-    """Return ``x @ diag(w) @ x.T`` for each row w of `weights`."""
+    """Return ``x @ diag(w) @ x.T`` for each row w of `weights`, which are not negative."""
     terms, batch = len(x), len(weights)
     total = np.zeros((batch, terms, terms))
     for part in blocks(x.shape[1], terms * min(terms, batch)):
@@ -61,7 +61,10 @@ def gram(x: Array, weights: Array) -> Array:
             products = (block[:, None] * block).reshape(terms * terms, -1)
             total += (weights[:, part] @ products.T).reshape(total.shape)
         else:
-            total += (weights[:, None, part] * block) @ block.T
+            # A product of an array with its own transpose takes half the work.
+            own = weights[:, None, part]
+            scaled = block if (own == 1).all() else np.sqrt(own) * block
+            total += scaled @ transpose(scaled)
     return total
 
 

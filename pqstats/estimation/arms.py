@@ -64,8 +64,8 @@ def _apply(lift: Array, tailoring: Array, psi: Array) -> Array:
 
 def best_arms(merit: Array, candidates: Array, tie: Array | float) -> Array:
     """Mark the candidates (..., arms, profiles) whose half-gap to the best is within `tie`."""
-    merit = np.where(candidates, merit, -np.inf)
-    return candidates & (merit >= merit.max(axis=-2, keepdims=True) - 2 * tie)
+    merit = merit if candidates.all() else np.where(candidates, merit, -np.inf)
+    return merit >= merit.max(axis=-2, keepdims=True) - 2 * tie
 
 
 def shares(policy: Array) -> Array:

@@ -117,7 +117,7 @@ def _irregular_share(fits: list[StageFit]) -> Array:
         ols, normal, choice = fit.ols, fit.ols.normal, fit.ols.stage.choice
         noise = ols.noise
         if ols.sample.trial.cluster is None:
-            squares = normal.unit_weight**2 * (ols.sample.count * ols.resid**2 + ols.within)
+            squares = normal.unit_weight**2 * np.abs(ols.sample.count * ols.resid**2 + ols.within)
             small_sample = normal.nobs / np.maximum(normal.nobs - len(ols.stage.x), 1)
             meat = gram(ols.stage.x, squares * small_sample[:, None])
             noise = normal.root @ meat @ transpose(normal.root)

@@ -30,8 +30,7 @@ class Sandwich:
         self.trial, self._fits, self._observed, self._cov_type = trial, fits, observed, cov_type
         self.plain = plain
         self._stages = [fit.ols for fit in fits[plain]]
-        self._stage_of = np.repeat(np.arange(len(trial.stages)), [len(s.x) for s in trial.stages])
-        self._size = len(self._stage_of)
+        self._size = trial.slices[-1].stop
         self.bread, self.carried = self._bread()
 
     def covariances(self) -> Array:
@@ -46,8 +45,7 @@ class Sandwich:
         for block in self._blocks():
             scales = [] if clustered else block.scales(self._fits, self._cov_type)
             for layer, scale in enumerate([block.floor_scale(), *scales]):
-                scores = scale.take(self._stage_of, axis=0)
-                scores *= block.x
+                scores = block.scaled(scale)
                 for correction, influence in corrections if 1 <= layer <= n_fits else ():
                     scores += correction[layer - 1] @ influence[:, block.part]
                 sums[min(layer, n_fits + 1)] += scores @ scores.T
@@ -64,7 +62,7 @@ class Sandwich:
         cluster = self.trial.cluster
         for block in self._blocks():
             yield Reliance(
-                block.x * (block.weight * block.reach).take(self._stage_of, axis=0),
+                block.scaled(block.weight * block.reach),
                 block.count,
                 block.at_last_stage(block.inflation),
                 None if cluster is None else cluster[block.part],
@@ -89,8 +87,7 @@ class Sandwich:
         later = list(enumerate(trial.stages))[1:]
         carried = [np.zeros((slices[i].start, len(s.choice.tailoring))) for i, s in later]
         for block in self._blocks():
-            part, before = block.part, slice(slices[-1].start)
-            weighted = block.x[before] * (block.weight * block.count)[self._stage_of[before]]
+            part, weighted = block.part, block.scaled(block.weight[:-1] * block.count)
             for (index, stage), moments in zip(later, carried):
                 choice, own = stage.choice, slices[index]
                 profile = choice.profile[part]
@@ -102,7 +99,7 @@ class Sandwich:
                 jacobian[:, : own.start, own] -= slope @ stage.basis[stage.n_main :]
                 moments += earlier @ tailoring.T
                 if not self._observed:
-                    jacobian[:, : own.start, own] -= earlier @ block.x[own].T
+                    jacobian[:, : own.start, own] -= earlier @ block.x[index].T
                     earlier *= ~stage.eligible[part]
         return np.linalg.inv(jacobian), carried
 

@@ -13,13 +13,21 @@ from pqstats.inference.freedom import inflation
 
 
 class Block:
-    """Some cells of all stages. Arrays are (stages, cells), but for the stacked `x`."""
+    """Some cells of all stages. Arrays are (stages, cells)."""
 
     def __init__(self, trial: Trial, plain: list[StageFit], part: slice) -> None:
         self._trial, self._plain, self.part = trial, plain, part
-        self.x = np.concatenate([stage.x[:, part] for stage in trial.stages])
+        self.x = [stage.x[:, part] for stage in trial.stages]
         self.weight = np.array([stage.weight[part] for stage in trial.stages])
         self.count = trial.count[part]
+
+    def scaled(self, scale: Array) -> Array:
+        """The first stages' columns, stacked, each stage's times its row of `scale`."""
+        slices = self._trial.slices[: len(scale)]
+        stacked = np.empty((slices[-1].stop, len(self.count)))
+        for x, own, rows in zip(self.x, scale, slices):
+            np.multiply(x, own, out=stacked[rows])
+        return stacked
 
     @cached_property
     def loading(self) -> Array:
@@ -36,8 +44,7 @@ class Block:
 
     @cached_property
     def inflation(self) -> Array:
-        own = [self.x[rows] for rows in self._trial.slices]
-        return inflation(self.weight * np.array([np.einsum("ic,ic->c", x, x) for x in own]))
+        return inflation(self.weight * np.array([np.einsum("ic,ic->c", x, x) for x in self.x]))
 
     def at_last_stage(self, values: Array | list[Array]) -> Array:
         """Each cell's value at the last stage for which it was eligible."""
