@@ -17,7 +17,7 @@ from pqstats.estimation.sample import Sample
 from pqstats.estimation.trial import consecutive
 from pqstats.estimation.tuning import Ratio
 from pqstats.inference.uncertainty import Inference, measure
-from pqstats.options import Options, penalized_stages
+from pqstats.options import Options
 
 SMALLEST_SUBGROUP = 0.05
 
@@ -72,7 +72,7 @@ class Fit:
 
     def method(self) -> HardMax:
         """The estimator for refits, in which cross-validation's choice of τ/s is held fixed."""
-        rules = dict(zip(penalized_stages(len(self.stages)), self.options.lam))
+        rules = self.options.rules(len(self.stages))
         held = {k: Ratio(self.stages[k - 1].ratio) for k, rule in rules.items() if rule == "cv"}
         return make_method(self.options, {**rules, **held}, self.zero)
 
@@ -103,7 +103,7 @@ def run(design: Design, options: Options, zero: dict[int, Array] | None) -> Fit:
     unpenalized = recurse(sample, HardMax(), options.observed)
     fits, last = [unpenalized], unpenalized[-1].ols
     if options.method != "hard-max":
-        rules = dict(zip(penalized_stages(len(design.coders)), options.lam))
+        rules = options.rules(len(design.coders))
         fits.insert(
             0, recurse(sample, make_method(options, {**rules}, zero), options.observed, last)
         )

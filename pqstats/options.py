@@ -63,6 +63,10 @@ class Options:
     def observed(self) -> bool:
         return self.pseudo_outcome == "observed"
 
+    def rules(self, n_stages: int) -> dict[int, str | float]:
+        """The choice of λ, by penalized stage."""
+        return dict(zip(penalized_stages(n_stages), self.lam))
+
 
 def check_choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
     if value not in allowed:

@@ -19,7 +19,7 @@ from pqstats.errors import DataError, located
 MISSING_RULES = ("drop", "raise", "ipw")
 
 
-def per_stage(name: str, value: Any, n_stages: int) -> list[Any]:
+def per_stage(name: str, value: Any, n_stages: int, optional: bool = True) -> list[Any]:
     """An option's value for each stage. A lone stage needs no list around its value."""
     if value is None:
         return [None] * n_stages
@@ -29,7 +29,7 @@ def per_stage(name: str, value: Any, n_stages: int) -> list[Any]:
         return [value]
     raise ValueError(
         f"{name} must be a list with one entry for each of the {n_stages} stages, in time order."
-        + (" Use None where a stage has none." if name not in ("treat", "A regime") else "")
+        + (" Use None where a stage has none." if optional else "")
     )
 
 
@@ -53,7 +53,7 @@ def make_spec(
         raise ValueError(f"maximize must be True or False, not {maximize!r}.")
     formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
     count = len(formulas)
-    treats = per_stage("treat", treat, count)
+    treats = per_stage("treat", treat, count, optional=False)
     if not count or len(treats) != count or not all(isinstance(text, str) for text in treats):
         raise ValueError("formula and treat must have one string for each stage, in time order.")
     if not (isinstance(weights, list | tuple) and len(weights) == count):
@@ -80,7 +80,7 @@ def make_spec(
 def _stage(formula: str, treat: str, table: Table, namespace: Mapping[str, Any]) -> StageSpec:
     parsed = parse_stage(formula, treat)
     treatment = resolve(parsed.treatment, table, namespace)
-    if not treatment.is_column or treatment.code not in (None, "C(_0)"):
+    if treatment.code not in (None, "C(_0)"):
         raise DataError(
             f"the treatment {parsed.treatment!r} is not a column. Add it to the data as one; "
             "a pandas Categorical sets the order of its arms."

@@ -35,6 +35,7 @@ def infer_open_arms(
     """
     labels = arms.labels or []
     columns = {**others, **treatments}
+    codes_of = {name: column.repeats for name, column in columns.items() if column.repeats}
     groupings: list[tuple[str, ...]] = [(name,) for name in reversed(columns)]
     for latest in list(treatments)[-1:]:
         groupings += [(latest, name) for name in columns if name != latest]
@@ -42,7 +43,7 @@ def infer_open_arms(
     found = OpenArms()
     clauses: dict[int, list[str]] = {}
     for names in groupings:
-        parts = [columns[name].repeats or (arms.values, 1) for name in names]
+        parts = [codes_of[name] for name in names]
         key, size = arms.values, len(labels)
         for codes, count in parts:
             key, size = key + size * codes, size * count

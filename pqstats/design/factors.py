@@ -43,13 +43,15 @@ def learn(expression: Expression, rows: Subset, numeric: bool = False) -> tuple[
     factor = Factor(expression)
     if expression.code is None:
         column = rows[expression.columns[0]]
-        column = column if numeric else column.as_covariate()
+        column = _finite(
+            column.as_numbers() if numeric else column.as_covariate(), expression, rows
+        )
     else:
         inputs, program = _inputs(expression, rows), _Program(expression)
         factor.transforms = program.learn(inputs)
-        column = _finite(program.run(inputs), expression, rows)
+        column = program.run(inputs)
+        column = _finite(column.as_numbers() if numeric else column, expression, rows)
         factor.by_row = expression.is_column or numeric or _is_by_row(program, inputs, column)
-    column = _finite(column.as_numbers() if numeric else column, expression, rows)
     factor.levels = column.labels
     if column.labels is not None and len(column.labels) > MAX_LEVELS:
         raise DataError(

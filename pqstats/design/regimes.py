@@ -43,7 +43,9 @@ class RegimeDesign:
     def regime(self, rules: Any) -> Regime:
         """Read an entry per stage: an arm, an arm per row, or a function of the data."""
         regime, following = {}, self.trial.stages[0].eligible
-        for number, rule in zip(self._numbers, per_stage("A regime", rules, len(self._numbers))):
+        for number, rule in zip(
+            self._numbers, per_stage("A regime", rules, len(self._numbers), optional=False)
+        ):
             with located(f"Stage {number}"):
                 stage, coder = self.trial.stages[number], self._design.coders[number - 1]
                 arm = self._on_trial(number, self._arms(number, rule))

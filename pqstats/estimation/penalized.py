@@ -95,9 +95,10 @@ class PenalizedProblem:
         which they do is optimal for the whole problem; otherwise more rows are let in.
         """
         last = self._screen
-        free = None if last is None else last.solve(weights)
-        if last and free is not None and last.holds(self._values(free), self.ols.tie):
-            return free
+        if last is not None and (multiple := last.multiple(weights)) is not None:
+            free = last.solve(weights, multiple)
+            if last.holds(self._values(free), self.ols.tie):
+                return free
         guess, distance = self.unpenalized, np.where(weights > 0, np.abs(self.unpenalized), np.inf)
         distance[np.isinf(weights)] = -1.0
         size = max(FIRST_SCREEN, 4 * self._target.shape[1]) + int(
@@ -109,8 +110,7 @@ class PenalizedProblem:
             np.put_along_axis(signed, near, 0.0, axis=1)
             rows = np.concatenate([self._rows(near), self._sum_of_rows(signed)[:, None]], axis=1)
             self._screen = _Screen(near, signed, ActiveSet(rows, self._target))
-            free = self._screen.solve(weights)
-            assert free is not None
+            free = self._screen.solve(weights, np.ones(len(weights)))
             values = self._values(free)
             if self._screen.holds(values, self.ols.tie):
                 return free
@@ -127,13 +127,15 @@ class _Screen:
         self._near, self._solver = near, solver
         self._sign, self._far = np.sign(signed), np.abs(signed)
 
-    def solve(self, weights: Array) -> Array | None:
-        """None unless the far weights are a multiple of the first ones, as along a lasso's path."""
+    def multiple(self, weights: Array) -> Array | None:
+        """The far weights over the first ones, if that is one number, as along a lasso's path."""
         far = weights.copy()
         np.put_along_axis(far, self._near, 0.0, axis=1)
         multiple = far.sum(axis=1) / (self._far.sum(axis=1) + 1e-300)
-        if not (np.abs(far - multiple[:, None] * self._far) <= 1e-12 * far).all():
-            return None
+        proportional = np.abs(far - multiple[:, None] * self._far) <= 1e-12 * far
+        return multiple if proportional.all() else None
+
+    def solve(self, weights: Array, multiple: Array) -> Array:
         near = np.take_along_axis(weights, self._near, axis=1)
         return self._solver.solve(np.column_stack([near, multiple]))
 

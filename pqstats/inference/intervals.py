@@ -38,6 +38,10 @@ class Evidence:
         lower = (self.centre - self.below - margin).min(axis=0)
         return lower, (self.centre + self.above + margin).max(axis=0)
 
+    def with_interval(self, alpha: float) -> Array:
+        """The estimates, their SEs, and their intervals' lower and upper ends, as four rows."""
+        return np.array([self.estimate, self.bse, *self.interval(alpha)])
+
     def statistics(self, null: Array | float) -> Array:
         """By how many SEs each part lies wholly above the null, and wholly below it."""
         gaps = np.array([self.centre - self.below - null, null - self.centre - self.above])

@@ -107,13 +107,9 @@ def _along(
     if len(handles) > 1:
         legend(ax, handles, "above" if len(pairs) == 1 else "right")
     others = ", ".join(f"{name} = {_short(value)}" for name, value in held.items())
-    at = (
-        ""
-        if not held
-        else f"\nat {others}"
-        if len(held) <= 4
-        else "\nat typical values of the others"
-    )
+    if len(held) > 4:
+        others = "typical values of the others"
+    at = f"\nat {others}" if held else ""
     title = f"Stage {stage.number} effect, with {level(alpha)} interval"
     return finish(ax, title, along + at, effect_label(stage, arms))
 

@@ -10,7 +10,6 @@ from statsmodels.iolib.summary import Summary as StatsmodelsSummary
 
 from pqstats.arrays import Array
 from pqstats.inference.intervals import Evidence
-from pqstats.options import penalized_stages
 from pqstats.reporting.formats import Grid, Report
 from pqstats.reporting.numbers import decimals_for, fixed, level, p_value
 
@@ -83,9 +82,7 @@ def unpenalized_name(results: PQLResults, number: int) -> str:
 
 
 def _numbers(evidence: Evidence, alpha: float) -> Array:
-    return np.transpose(
-        [evidence.estimate, evidence.bse, *evidence.interval(alpha), evidence.pvalues()]
-    )
+    return np.vstack([evidence.with_interval(alpha), evidence.pvalues()]).T
 
 
 def _grid(stage: StageResults, values: Array, alpha: float) -> Grid:
@@ -129,7 +126,7 @@ def _arms(stage: StageResults) -> list[str]:
 
 def _penalty(stage: StageResults) -> str:
     options, record = stage._fit.options, stage._record
-    rules = dict(zip(penalized_stages(stage._whole.n_stages), options.lam))
+    rules = options.rules(stage._whole.n_stages)
     if options.method == "hard-threshold":
         return f"Penalty: none; effects are handed back only where p < {options.alpha:g}"
     if not record.shrunk:

@@ -43,8 +43,7 @@ def flat_names(stages: list[list[str]]) -> list[str]:
 def evidence_table(
     evidence: Evidence, alpha: float, index: Any, pvalues: bool = True
 ) -> pd.DataFrame:
-    lower, upper = evidence.interval(alpha)
-    columns = {"estimate": evidence.estimate, "se": evidence.bse, "lower": lower, "upper": upper}
+    columns = dict(zip(["estimate", "se", "lower", "upper"], evidence.with_interval(alpha)))
     if pvalues:
         columns["pvalue"] = evidence.pvalues()
     return pd.DataFrame(columns, index=index)

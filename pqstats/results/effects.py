@@ -78,8 +78,7 @@ def _measure(
     for own, (a, b) in zip(values.swapaxes(0, 1), pairs.values()):
         for part in blocks(tailoring.shape[1], 8) if tailoring.size else ():
             contrasts = (lift[a] - lift[b]).T @ tailoring[:, part]
-            evidence = inference.evidence(contrasts, stage._effect_terms)
-            own[:, part] = evidence.estimate, evidence.bse, *evidence.interval(alpha)
+            own[:, part] = inference.evidence(contrasts, stage._effect_terms).with_interval(alpha)
         own[:, ~(is_open[a] & is_open[b])] = np.nan
     return values
 

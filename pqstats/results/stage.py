@@ -241,8 +241,9 @@ class StageResults(Coefficients):
         design, trial = model._design, model._design.trial
         fit, chosen = self._fit.refit(design)[self.number], design.chosen[self.number - 1]
         loading = fit.ols.loading
-        spread = (loading if loading.shape[1] == 1 else trial.on_rows(loading)) * trial.deviations
-        resid = trial.on_rows(fit.resid()[0]) + spread.sum(axis=0)
-        fitted = trial.on_rows(fit.ols.response[0] - fit.resid()[0])
+        within = (loading if loading.shape[1] == 1 else trial.on_rows(loading)) * trial.deviations
+        cell_resid = fit.resid()[0]
+        resid = trial.on_rows(cell_resid) + within.sum(axis=0)
+        fitted = trial.on_rows(fit.ols.response[0] - cell_resid)
         index, inside = model._rows.index[chosen], chosen[design.kept]
         return pd.Series(fitted[inside], index), pd.Series(resid[inside], index)

@@ -186,8 +186,7 @@ def _model(generator: Any, data: Any, previous: PQL | None) -> PQL:
 
 def _answers(result: Any, alpha: float) -> tuple[list[str], Array]:
     if isinstance(result, PQLResults):
-        evidence = result._record.inference.evidence()
-        values = np.array([evidence.estimate, evidence.bse, *evidence.interval(alpha)])
+        values = result._record.inference.evidence().with_interval(alpha)
         return ["value", *result.model.exog_names], values.T
     if isinstance(result, pd.DataFrame):
         return list(result.index), result[ANSWERS].to_numpy(float)
