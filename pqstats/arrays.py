@@ -28,11 +28,23 @@ def matvec(matrix: Array, vector: Array) -> Array:
 
 
 def vecmat(vector: Array, matrix: Array) -> Array:
-    return (vector[..., None, :] @ matrix)[..., 0, :]
+    return vector @ matrix if matrix.ndim == 2 else (vector[..., None, :] @ matrix)[..., 0, :]
 
 
 def transpose(matrix: Array) -> Array:
     return matrix.swapaxes(-1, -2)
+
+
+def outer_sum(columns: Array) -> Array:
+    """The sum of the columns' outer products. BLAS needs half a general product's work for it."""
+    return columns @ transpose(columns)
+
+
+def pick(values: Array, index: Array) -> Array:
+    """Entries of the last axis: the same for all, or a row of `index` for each in the batch."""
+    if index.ndim == 1:
+        return values.take(index, axis=-1)
+    return np.take_along_axis(values, index[:, None] if values.ndim == 3 else index, axis=-1)
 
 
 def spread(values: Array, mask: Array, fill: float = 0) -> Array:
@@ -47,24 +59,29 @@ def spread(values: Array, mask: Array, fill: float = 0) -> Array:
 def sum_by(group: Array, values: Array, size: int) -> Array:
     """Add up the last axis of `values` within each of `size` groups."""
     flat = values.reshape(-1, values.shape[-1])
-    index = group if len(flat) == 1 else (group + size * np.arange(len(flat))[:, None]).ravel()
-    return np.bincount(index, flat.ravel(), size * len(flat)).reshape(*values.shape[:-1], size)
+    index = group if len(flat) == 1 else group + size * np.arange(len(flat))[:, None]
+    sums = np.bincount(index.ravel(), flat.ravel(), size * len(flat))
+    return sums.reshape(*values.shape[:-1], size)
+
+
+def add_by(totals: Array, group: Array, values: Array) -> None:
+    """As `sum_by`, into `totals`, at a cost that does not depend on the number of groups."""
+    starts = np.arange(0, totals.size, totals.shape[-1])[:, None]
+    np.add.at(totals.reshape(-1), (starts + group).ravel(), values.ravel())
 
 
 def gram(x: Array, weights: Array) -> Array:
     """Return ``x @ diag(w) @ x.T`` for each row w of `weights`, which are not negative."""
-    terms, batch = len(x), len(weights)
+    terms, batch = x.shape[-2], len(weights)
     total = np.zeros((batch, terms, terms))
-    for part in blocks(x.shape[1], terms * min(terms, batch)):
-        block = x[:, part]
-        if batch > terms:
+    for part in blocks(x.shape[-1], terms * min(terms, batch)):
+        block = x[..., part]
+        if batch > terms and x.ndim == 2:
             products = (block[:, None] * block).reshape(terms * terms, -1)
             total += (weights[:, part] @ products.T).reshape(total.shape)
         else:
-            # A product of an array with its own transpose takes half the work.
             own = weights[:, None, part]
-            scaled = block if (own == 1).all() else np.sqrt(own) * block
-            total += scaled @ transpose(scaled)
+            total += outer_sum(block if (own == 1).all() else np.sqrt(own) * block)
     return total
 
 
@@ -74,10 +91,12 @@ def quadratic(basis: Array, middle: Array, columns: Array) -> Array:
     The basis leads to well-conditioned coordinates. Multiplying it into `middle` first would
     square the condition number of the columns.
     """
-    size = len(basis)
-    result = np.empty((middle.size // size**2, columns.shape[1]))
-    for part in blocks(columns.shape[1], 2 * len(result) * size):
-        mapped = basis.T @ columns[:, part]
-        weighted = (middle.reshape(-1, size) @ mapped).reshape(len(result), size, -1)
-        np.einsum("bik,ik->bk", weighted, mapped, out=result[:, part])
+    size, studies = basis.shape[-1], basis.shape[:-2]
+    stacked = middle.reshape(*studies, -1, size)
+    count = stacked.shape[-2] // size
+    result = np.empty((*studies, count, columns.shape[-1]))
+    for part in blocks(columns.shape[-1], 2 * middle.size // size):
+        mapped = transpose(basis) @ columns[..., part]
+        weighted = (stacked @ mapped).reshape(*studies, count, size, -1)
+        np.einsum("...bik,...ik->...bk", weighted, mapped, out=result[..., part])
     return np.abs(result, out=result).reshape(*middle.shape[:-2], -1)

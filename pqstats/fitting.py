@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, matvec
 from pqstats.design.build import Design
 from pqstats.design.coder import StageCoder
 from pqstats.design.weighting import Propensity
@@ -14,9 +15,11 @@ from pqstats.estimation.methods import HardMax, Optimistic, Oracle, Penalized, T
 from pqstats.estimation.penalties import Penalty
 from pqstats.estimation.recursion import StageFit, recurse
 from pqstats.estimation.sample import Sample
-from pqstats.estimation.trial import consecutive
+from pqstats.estimation.stack import stack
+from pqstats.estimation.trial import Trial, consecutive
 from pqstats.estimation.tuning import Ratio
-from pqstats.inference.uncertainty import Inference, measure
+from pqstats.inference.measuring import measure
+from pqstats.inference.uncertainty import Inference
 from pqstats.options import Options
 
 SMALLEST_SUBGROUP = 0.05
@@ -97,46 +100,65 @@ def make_method(
     return Threshold(options.alpha if options.method == "hard-threshold" else None)
 
 
-def run(design: Design, options: Options, zero: dict[int, Array] | None) -> Fit:
-    trial, bias_aware = design.trial, options.ci == "bias-aware"
+def run(designs: list[Design], options: Options, zero: dict[int, Array] | None = None) -> list[Fit]:
+    """Fit one design, or several that can be stacked under options that are `stackable`."""
+    trial, bias_aware = stack([design.trial for design in designs]), options.ci == "bias-aware"
     sample = Sample(trial)
     unpenalized = recurse(sample, HardMax(), options.observed)
     fits, last = [unpenalized], unpenalized[-1].ols
     if options.method != "hard-max":
-        rules = options.rules(len(design.coders))
+        rules = options.rules(len(trial.stages) - 1)
         fits.insert(
             0, recurse(sample, make_method(options, {**rules}, zero), options.observed, last)
         )
     plain = len(fits) - 1
     if bias_aware and trial.cluster is None:
         fits.append(recurse(sample, Optimistic(), options.observed, last))
-    inference = measure(fits, plain, options.observed, options.cov_type, bias_aware)
-    records = list(map(_record, design.coders, fits[0][1:], unpenalized[1:], design.propensities))
-    nobs = int(np.count_nonzero(design.rows.complete))
-    return Fit(options, records, inference, nobs, len(design.kept) - nobs, trial.n_clusters, zero)
+    inferences = measure(fits, plain, options.observed, options.cov_type, bias_aware)
+    records = map(partial(_records, designs), fits[0][1:], unpenalized[1:])
+    results = []
+    for design, inference, *stages in zip(designs, inferences, *records):
+        nobs = int(np.count_nonzero(design.rows.complete))
+        dropped = len(design.kept) - nobs
+        results.append(Fit(options, stages, inference, nobs, dropped, trial.n_clusters, zero))
+    return results
 
 
-def _record(
-    coder: StageCoder, fit: StageFit, unpenalized: StageFit, propensity: Propensity | None
-) -> StageRecord:
+def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> list[StageRecord]:
+    """One stage's record for each design."""
+    ols, estimate, tuning = fit.ols, fit.estimate, fit.estimate.tuning
+    shrunk, records = estimate.coef is not ols.coef, []
+    zero_shares = _zero_shares(fit) if shrunk else np.zeros(len(designs))
+    for k, design in enumerate(designs):
+        record = StageRecord(
+            design.coders[ols.index - 1],
+            int(ols.normal.nobs[k]),
+            float(estimate.tie[k]),
+            float(unpenalized.ols.tie[k]),
+            shrunk,
+            float(zero_shares[k]),
+        )
+        if tuning is not None:
+            record.lam, record.ratio = float(tuning.lam[k]), float(tuning.ratio[k])
+            record.cv_curve = tuning.curve
+        if (propensity := design.propensities[ols.index - 1]) is not None:
+            record.overlap = _overlap(design.trial, ols.index, propensity)
+        records.append(record)
+    return records
+
+
+def _zero_shares(fit: StageFit) -> Array:
     ols, estimate, choice = fit.ols, fit.estimate, fit.ols.stage.choice
-    tie = float(estimate.tie[0])
-    record = StageRecord(coder, int(ols.normal.nobs[0]), tie, float(unpenalized.ols.tie[0]))
-    if estimate.coef is not ols.coef:
-        effects = choice.coding.half_effects(choice.tailoring, estimate.params[:, ols.effects])[0]
-        zero = (np.abs(effects) <= tie) & choice.open_pairs
-        subjects = choice.by_profile(ols.sample.trial.count * ols.stage.eligible)
-        record.zero_share = float((zero @ subjects).sum() / (choice.open_pairs @ subjects).sum())
-        record.shrunk = True
-    if estimate.tuning is not None:
-        tuning = estimate.tuning
-        record.lam, record.ratio = float(tuning.lam[0]), float(tuning.ratio[0])
-        record.cv_curve = tuning.curve
-    if propensity is not None:
-        stage, rows = ols.stage, ols.sample.trial.on_rows
-        weight, arm = (rows(values)[rows(stage.eligible)] for values in (stage.weight, choice.arm))
-        effective = np.bincount(arm, weight) ** 2 / np.bincount(arm, weight**2)
-        spread = [np.quantile(own[own > 0], [0, 0.5, 1]) for own in propensity.probability]
-        # Rounded, since each extreme is one patient's value.
-        record.overlap = np.column_stack([spread, effective]).round(3)
-    return record
+    effects = choice.coding.half_effects(choice.tailoring, estimate.params[:, ols.effects])
+    zero = (np.abs(effects) <= estimate.tie[:, None, None]) & choice.open_pairs
+    subjects = choice.by_profile(ols.sample.count * ols.stage.eligible)
+    return matvec(zero, subjects).sum(axis=1) / matvec(choice.open_pairs, subjects).sum(axis=1)
+
+
+def _overlap(trial: Trial, index: int, propensity: Propensity) -> Array:
+    stage, rows = trial.stages[index], trial.on_rows
+    weight, arm = (rows(own)[rows(stage.eligible)] for own in (stage.weight, stage.choice.arm))
+    effective = np.bincount(arm, weight) ** 2 / np.bincount(arm, weight**2)
+    spread = [np.quantile(own[own > 0], [0, 0.5, 1]) for own in propensity.probability]
+    # Rounded, since each extreme is one patient's value.
+    return np.column_stack([spread, effective]).round(3)

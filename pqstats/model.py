@@ -179,7 +179,7 @@ class PQL(NamedModel):
         if (zero is None) == (method == "oracle"):
             raise ValueError("method='oracle' needs zero, and no other method takes it.")
         profiles = None if zero is None else self._zero_profiles(zero)
-        return PQLResults(self, fitting.run(self._design, options, profiles))
+        return PQLResults(self, fitting.run([self._design], options, profiles)[0])
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Fit with the defaults and summarise: short for ``model.fit().summary()``."""

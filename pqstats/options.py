@@ -63,6 +63,11 @@ class Options:
     def observed(self) -> bool:
         return self.pseudo_outcome == "observed"
 
+    @property
+    def stackable(self) -> bool:
+        """Whether studies can be fitted together. Folds and the oracle's zeros are one study's."""
+        return self.method != "oracle" and not (self.method == "pq" and "cv" in self.lam)
+
     def rules(self, n_stages: int) -> dict[int, str | float]:
         """The choice of λ, by penalized stage."""
         return dict(zip(penalized_stages(n_stages), self.lam))

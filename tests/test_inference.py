@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import expit
 
 import pqstats
-from pqstats.inference import overshoot, uncertainty
+from pqstats.inference import measuring, overshoot
 from pqstats.simulation import run_study
 from tests.support import DEPRESSION, THREE_STAGES, numbers, three_stages
 from tests.validation import coverage, measures, real_studies
@@ -121,7 +121,7 @@ def test_a_site_with_one_patient_adds_nothing(trial, options, cov_type):
 def test_averaged_degrees_of_freedom_change_large_studies_little(monkeypatch):
     model = pqstats.pql(data=three_stages(3000), **THREE_STAGES)
     averaged = model.fit().stage(2).effects()
-    monkeypatch.setattr(uncertainty, "EXACT_DF_CELLS", 10**6)
+    monkeypatch.setattr(measuring, "EXACT_DF_CELLS", 10**6)
     exact = model.fit().stage(2).effects()
     assert_allclose(averaged.upper - averaged.lower, exact.upper - exact.lower, rtol=2e-3)
 
@@ -203,7 +203,7 @@ def test_coverage_with_ten_variables_needs_the_bias_allowance(monkeypatch):
 
     assert lowest() >= least_coverage(300, 2)
     bound = overshoot.profile_overshoot
-    monkeypatch.setattr(uncertainty, "profile_overshoot", lambda *arguments: 0 * bound(*arguments))
+    monkeypatch.setattr(measuring, "profile_overshoot", lambda *arguments: 0 * bound(*arguments))
     assert lowest() < 0.7
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import joblib
 import numpy as np
@@ -12,7 +13,9 @@ import pytest
 from dask.distributed import Client, LocalCluster
 
 import pqstats
+from pqstats import fitting
 from pqstats.simulation import Scenario, Setting, run_study, setting
+from tests.support import THREE_STAGES, numbers, three_stages
 from tests.validation.designs import FAIR, PAPER_MODEL
 from tests.validation.generators import Continuous, Discrete
 
@@ -73,23 +76,94 @@ def test_measures_follow_from_the_draws():
         }
         assert row[list(expected)].to_dict() == pytest.approx(expected)
     estimates = study.draws.estimate.unstack("fit")
-    assert estimates["default"].equals(estimates["resampled"])
+    np.testing.assert_allclose(estimates["default"], estimates["resampled"], atol=1e-12)
 
 
-def test_a_study_answers_as_a_plain_fit_does():
+def recorded_study(sample, model, fits, n, reps):
+    """A study of every coefficient, and the data sets that it drew."""
     frames = []
 
-    def sample(n, rng):
-        frames.append(setting(3).sample(n, rng))
+    def recording(n, rng):
+        frames.append(sample(n, rng))
         return frames[-1]
 
-    draws = run_study(Scenario(sample, setting(3).truth, setting(3).model), n=80, reps=3).draws
-    for rep, frame in enumerate(frames):
-        plain = pqstats.pql(data=frame, **setting(3).model).fit()
-        own = draws.loc[rep, "default"]
-        np.testing.assert_allclose(
-            own[["lower", "upper"]], [*plain.conf_int().to_numpy(), plain.value()[2:]]
-        )
+    names = pqstats.pql(data=sample(n, np.random.default_rng(0)), **model).exog_names
+    scenario = Scenario(recording, dict.fromkeys([*names, "value"], 0.0), model)
+    return run_study(scenario, fits, n=n, reps=reps).draws, frames
+
+
+def three_stage_sample(n, rng, discrete):
+    frame = three_stages(n, rng, discrete)
+    # Different patients skip each stage, but the same number, which keeps one shape.
+    frame["S2"], frame["S3"] = (rng.permutation(n) % 5 > 0 for _ in range(2))
+    return frame.assign(w=rng.integers(1, 3, n) if discrete else rng.uniform(1, 3, n))
+
+
+def closed_arm_sample(n, rng):
+    frame = three_stages(n, rng)
+    return frame.assign(A2=frame.A2.where((frame.X1 < 0.5) | (frame.A2 != "c"), "a"))
+
+
+CLOSED_ARM = {
+    "formula": ["~ X1", "Y ~ X1 + A1"],
+    "treat": ["A1 ~ X1", "A2 ~ X2"],
+    "available": [None, {"c": "X1 < 0.5"}],
+    "maximize": False,
+}
+EVERY_KIND_OF_FIT = [
+    {},
+    {"penalty": "scad", "cov_type": "HC3"},
+    {"solver": "lqa", "pseudo_outcome": "model", "ci": "wald", "cov_type": "HC1"},
+    {"lam": 0.002, "penalize_main": True, "pseudo_outcome": "model"},
+    {"method": "soft-threshold"},
+    {"method": "hard-threshold"},
+    {"method": "hard-max"},
+]
+
+
+@pytest.mark.parametrize(
+    ("sample", "model", "n"),
+    [
+        (setting(3).sample, setting(3).model, 80),
+        (Continuous(3).sample, Continuous(3).model, 700),
+        (partial(three_stage_sample, discrete=False), {**THREE_STAGES, "weights": "w"}, 150),
+        (partial(three_stage_sample, discrete=True), THREE_STAGES, 6000),
+        (closed_arm_sample, CLOSED_ARM, 200),
+    ],
+)
+def test_data_sets_fitted_together_answer_as_plain_fits_do(sample, model, n, monkeypatch):
+    sizes, join = [], fitting.stack
+    monkeypatch.setattr(fitting, "stack", lambda trials: sizes.append(len(trials)) or join(trials))
+    draws, frames = recorded_study(sample, model, EVERY_KIND_OF_FIT, n, reps=6)
+    assert max(sizes) > 1
+    answers = draws.to_numpy().reshape(len(frames), len(EVERY_KIND_OF_FIT), -1, 4)
+    for frame, own in zip(frames, answers):
+        for options, answer in zip(EVERY_KIND_OF_FIT, own):
+            plain = pqstats.pql(data=frame, **model).fit(**options)
+            np.testing.assert_allclose(answer, numbers(plain), atol=1e-7)
+
+
+def test_fits_that_cannot_be_stacked_answer_as_plain_fits_do():
+    model, fits = setting(3).model, [{"lam": "cv"}, {"method": "oracle", "zero": [None, "A1 < 0"]}]
+    draws, frames = recorded_study(setting(3).sample, model, fits, n=200, reps=3)
+    plain = [numbers(pqstats.pql(data=f, **model).fit(**fit)) for f in frames for fit in fits]
+    np.testing.assert_allclose(draws, np.vstack(plain))
+
+
+def test_a_solver_failure_costs_only_its_own_data_set(monkeypatch):
+    expected, frames = recorded_study(setting(3).sample, setting(3).model, None, n=300, reps=5)
+    run = fitting.run
+
+    def failing(designs, *arguments):
+        if any(design.trial.rewards[0, 0] == frames[2].R2[0] for design in designs):
+            raise pqstats.SolverError("not certified")
+        return run(designs, *arguments)
+
+    monkeypatch.setattr(fitting, "run", failing)
+    with pytest.warns(UserWarning, match="1 fits failed.*not certified"):
+        draws = recorded_study(setting(3).sample, setting(3).model, None, n=300, reps=5)[0]
+    assert draws.loc[2].isna().all(axis=None)
+    np.testing.assert_allclose(draws.drop(2), expected.drop(2), atol=1e-10)
 
 
 def test_refused_data_sets_are_counted():

@@ -39,11 +39,11 @@ class ArmCoding:
 
     def columns(self, tailoring: Array, mix: Array) -> Array:
         """Effect columns (..., columns, subjects) of a mix of arms (..., arms, subjects)."""
-        return (self._codes.T @ mix)[..., self._code, :] * tailoring[self._term]
+        return (self._codes.T @ mix)[..., self._code, :] * tailoring[..., self._term, :]
 
     def indicators(self, arm: Array) -> Array:
-        """The mix (arms, subjects) that gives each subject one arm."""
-        return (arm == np.arange(self.n_arms)[:, None]).astype(float)
+        """The mix (..., arms, subjects) that gives each subject one arm."""
+        return (arm[..., None, :] == np.arange(self.n_arms)[:, None]).astype(float)
 
     def scores(self, tailoring: Array, psi: Array) -> Array:
         """Each arm's Q less the main effects, as (batch, arms, profiles)."""
@@ -54,12 +54,13 @@ class ArmCoding:
         return _apply(self.pair_lift, tailoring, psi)
 
     def open_pairs(self, is_open: Array) -> Array:
-        return is_open[self.first] & is_open[self.second]
+        return is_open[..., self.first, :] & is_open[..., self.second, :]
 
 
 def _apply(lift: Array, tailoring: Array, psi: Array) -> Array:
     slopes = psi @ lift.reshape(-1, lift.shape[2]).T
-    return (slopes.reshape(-1, lift.shape[1]) @ tailoring).reshape(len(psi), len(lift), -1)
+    values = slopes.reshape(*tailoring.shape[:-2], -1, lift.shape[1]) @ tailoring
+    return values.reshape(len(psi), len(lift), -1)
 
 
 def best_arms(merit: Array, candidates: Array, tie: Array | float) -> Array:

@@ -21,7 +21,7 @@ class LeastSquares:
     ----------
     response : (batch, cells)
         Cell means.
-    loading : (rewards, cells or 1)
+    loading : (rewards, studies or 1, cells or 1)
         How much of each reward is in the response, which gives its spread within cells.
     """
 
@@ -30,7 +30,7 @@ class LeastSquares:
         self.stage = stage = sample.trial.stages[index]
         self.normal = normal = sample.normal(index)
         self.effects = slice(stage.n_main, None)
-        moments = (normal.weight * response) @ stage.x.T
+        moments = vecmat(normal.weight * response, transpose(stage.x))
         if sample.anchors is not None:
             moments += normal.ridge[:, None] * sample.anchors[index]
         self.rotated = matvec(normal.root, moments)
@@ -52,7 +52,7 @@ class LeastSquares:
 
     @cached_property
     def params(self) -> Array:
-        return self.coef @ self.stage.basis.T
+        return vecmat(self.coef, transpose(self.stage.basis))
 
     @property
     def half_effects(self) -> Array:
@@ -78,21 +78,21 @@ class LeastSquares:
 
     @property
     def resid(self) -> Array:
-        return self.response - self.coef @ self.stage.x
+        return self.response - vecmat(self.coef, self.stage.x)
 
     @cached_property
     def within(self) -> Array | float:
         """Each cell's sum of squares of the response about its mean."""
         if self.sample.scatter is None:
             return 0.0
-        return np.einsum("rc,sc,rsbc->bc", self.loading, self.loading, self.sample.scatter)
+        return np.einsum("rbc,sbc,rsbc->bc", self.loading, self.loading, self.sample.scatter)
 
     @cached_property
     def scale(self) -> Array:
         """The residual variance (batch,)."""
         normal = self.normal
         squares = dot(normal.unit_weight, self.sample.count * self.resid**2 + self.within)
-        df = np.maximum(normal.nobs - len(self.stage.x), 1.0)
+        df = np.maximum(normal.nobs - self.stage.n_terms, 1.0)
         return np.maximum(squares / normal.total * normal.nobs / df, self._rounding)
 
     @cached_property
@@ -107,7 +107,7 @@ class LeastSquares:
             totals = normal.root @ np.stack(sums, axis=1)
             return totals @ transpose(totals) * trial.n_clusters / (trial.n_clusters - 1)
         if not self.stage.weighted:
-            return self.scale[:, None, None] * np.eye(len(x))
+            return self.scale[:, None, None] * np.eye(self.stage.n_terms)
         meat = gram(x, normal.weight * normal.unit_weight)
         return self.scale[:, None, None] * (normal.root @ meat @ transpose(normal.root))
 

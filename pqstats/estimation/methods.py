@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, pick, transpose, vecmat
 from pqstats.estimation.arms import best_arms, shares
 from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.penalized import PenalizedProblem
@@ -36,7 +36,7 @@ class HardMax:
     def score(self, ols: LeastSquares, scores: Array, policy: Array) -> Array:
         """The score (batch, cells) of what each subject would be given."""
         mixed = np.einsum("bak,bak->bk", shares(policy), scores)
-        return mixed.take(ols.stage.choice.profile, axis=1)
+        return pick(mixed, ols.stage.choice.profile)
 
 
 @dataclass
@@ -102,7 +102,7 @@ class Optimistic(HardMax):
 
     def policy(self, ols: LeastSquares, merit: Array, tie: Array) -> Array:
         choice = ols.stage.choice
-        main = choice.typical_main @ ols.to_params[:, None, : ols.stage.n_main]
+        main = choice.typical_main[..., None, :, :] @ ols.to_params[:, None, : ols.stage.n_main]
         maps = main + choice.coding.lift @ ols.to_params[:, None, ols.effects]
         variance = choice.variances(maps, ols.noise[:, None])
         return super().policy(ols, merit + 2 * np.sqrt(variance), tie)
@@ -121,8 +121,8 @@ class Following(HardMax):
 
 def _shrunk(ols: LeastSquares, rotated: Array) -> Estimate:
     coef = ols.unrotate(rotated)
-    params = coef @ ols.stage.basis.T
+    params = vecmat(coef, transpose(ols.stage.basis))
     # The change of basis leaves rounding error where the solver found an exact zero.
     effects = ols.rotated[:, ols.effects]
-    rounding = 1e-13 * np.abs(ols.stage.basis).sum(axis=1) * np.abs(effects).max(axis=1)[:, None]
+    rounding = 1e-13 * np.abs(ols.stage.basis).sum(axis=-1) * np.abs(effects).max(axis=1)[:, None]
     return Estimate(coef, np.where(np.abs(params) > rounding, params, 0.0), ols.tie)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, dot, matvec, transpose, vecmat
+from pqstats.arrays import Array, dot, matvec, pick, transpose, vecmat
 from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.solver import ActiveSet
 
@@ -28,7 +28,7 @@ class PenalizedProblem:
         self._free = slice(None) if with_main else ols.effects
         self._to_params = ols.to_params[:, self._free, self._free]
         self._target = ols.rotated[:, self._free]
-        self.n_effects = self._choice.open_pairs.size
+        self.n_effects = len(self._choice.coding.first) * self._choice.n_profiles
         self.unpenalized = self._values(self._target)
         self._screen: _Screen | None = None
 
@@ -71,20 +71,24 @@ class PenalizedProblem:
     def _rows(self, index: Array) -> Array:
         """The contrasts (batch, index, unknowns) that give the values at `index`."""
         choice = self._choice
-        pair, profile = np.divmod(np.minimum(index, self.n_effects - 1), choice.tailoring.shape[1])
+        pair, profile = np.divmod(np.minimum(index, self.n_effects - 1), choice.n_profiles)
         coding = choice.coding
-        halves = coding.indicators(coding.second[pair.ravel()])
-        halves -= coding.indicators(coding.first[pair.ravel()])
-        rows = coding.columns(choice.tailoring[:, profile.ravel()], halves / 2).T
-        rows = rows.reshape(*index.shape, -1)
+        halves = coding.indicators(coding.second[pair]) - coding.indicators(coding.first[pair])
+        tailoring = pick(choice.tailoring.reshape(-1, *choice.tailoring.shape[-2:]), profile)
+        rows = transpose(coding.columns(tailoring, halves / 2))
         if self.n_main:
             main = (index - self.n_effects)[..., None] == np.arange(self.n_main)
-            rows = np.concatenate([main, rows * (index < self.n_effects)[..., None]], axis=-1)
+            effect = rows * (index < self.n_effects)[..., None]
+            to_main, to_effects = np.split(self._to_params, [self.n_main], axis=1)
+            return main @ to_main + effect @ to_effects
         return rows @ self._to_params
 
     def _sum_of_rows(self, amounts: Array) -> Array:
         lift, tailoring = self._choice.coding.pair_lift, self._choice.tailoring
-        effects = amounts[:, : self.n_effects].reshape(-1, tailoring.shape[1]) @ tailoring.T
+        by_pair = amounts[:, : self.n_effects].reshape(
+            *tailoring.shape[:-2], -1, tailoring.shape[-1]
+        )
+        effects = by_pair @ transpose(tailoring)
         psi = effects.reshape(len(amounts), -1) @ lift.reshape(-1, lift.shape[2])
         return vecmat(np.concatenate([amounts[:, self.n_effects :], psi], axis=1), self._to_params)
 

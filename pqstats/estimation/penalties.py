@@ -41,9 +41,9 @@ class PenaltyPath:
         self._power = 1.0 if penalty.scad else penalty.phi + 1
         # The loss spreads over J arms as (4/J²)·Σ over pairs, while the penalty is a plain sum.
         choice = ols.stage.choice
-        arms = choice.is_open.sum(axis=0)
+        arms = choice.is_open.sum(axis=-2)
         subjects = choice.by_profile(ols.stage.weight * ols.sample.trial.count) * (arms > 1)
-        self._per_pair = 8 * (subjects @ arms**-2.0) / subjects.sum()
+        self._per_pair = 8 * dot(subjects, arms**-2.0) / subjects.sum(axis=-1)
 
     def lam(self, threshold: Array) -> Array:
         return self._per_pair * threshold**self._power

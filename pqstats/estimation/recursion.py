@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, pick, vecmat
 from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.methods import Estimate, HardMax
 from pqstats.estimation.sample import Sample
@@ -19,7 +19,8 @@ class StageFit:
     policy: Array  # (batch, arms, profiles): the arms' relative weights in the pseudo-outcome
 
     def resid(self, cells: slice = slice(None)) -> Array:
-        return self.ols.response[:, cells] - self.estimate.coef @ self.ols.stage.x[:, cells]
+        fitted = vecmat(self.estimate.coef, self.ols.stage.x[..., cells])
+        return self.ols.response[:, cells] - fitted
 
 
 def recurse(
@@ -37,7 +38,7 @@ def recurse(
     trial = sample.trial
     fits: list[StageFit] = []
     response = np.zeros((1, 1))
-    loading = np.zeros((len(trial.reward_stages), 1))
+    loading = np.zeros((len(trial.reward_stages), 1, 1))
     for index in reversed(range(len(trial.stages))):
         stage = trial.stages[index]
         if index in trial.reward_stages:
@@ -54,10 +55,10 @@ def recurse(
         policy = method.policy(ols, scores if trial.sense > 0 else -scores, estimate.tie)
         fits.append(StageFit(ols, estimate, policy))
         gain = method.score(ols, scores, policy)
-        gain -= scores.reshape(len(scores), -1).take(choice.given, axis=1)
+        gain -= pick(scores.reshape(len(scores), -1), choice.given)
         gain *= stage.eligible
         if not observed:
-            response = np.where(stage.eligible, estimate.coef @ stage.x, response)
+            response = np.where(stage.eligible, vecmat(estimate.coef, stage.x), response)
             loading = loading * ~stage.eligible
         response = response + gain
     return fits[::-1]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pqstats.arrays import Array, gram
+from pqstats.arrays import Array, gram, vecmat
 from pqstats.estimation.trial import Trial
 
 # The study's own cross-product is the identity, so these are relative to it.
@@ -29,7 +29,7 @@ class Normal:
 
 
 class Sample:
-    """The study itself, or one resample for each row of `counts`.
+    """The study itself, each study of a stack, or one resample for each row of `counts`.
 
     Parameters
     ----------
@@ -43,9 +43,8 @@ class Sample:
         self, trial: Trial, counts: Array | None = None, anchors: list[Array] | None = None
     ) -> None:
         self.trial, self.anchors, self.resampled = trial, anchors, counts is not None
-        self.count = trial.count[None] if counts is None else counts
-        self.mean = trial.mean[:, None]
-        self.scatter = None if trial.scatter is None else trial.scatter[:, :, None]
+        self.count = np.atleast_2d(trial.count) if counts is None else counts
+        self.mean, self.scatter = trial.mean, trial.scatter
         if counts is not None and trial.cell is not None:
             self.count, self.mean, self.scatter = _cell_moments(trial, counts)
         self._normal: dict[int, Normal] = {}
@@ -63,7 +62,7 @@ class Sample:
         products = gram(stage.x, weight)
         ridge = np.zeros(len(weight))
         if self.resampled:
-            identity = np.eye(len(stage.x))
+            identity = np.eye(stage.n_terms)
             lower = np.linalg.cholesky(products + 1e-12 * identity)
             lost = np.einsum("bii->bi", lower).min(axis=1) ** 2 < SINGULAR
             ridge[lost] = RIDGE
@@ -71,12 +70,12 @@ class Sample:
         else:
             lower = np.linalg.cholesky(products)
         total = np.maximum(weight.sum(axis=1), RIDGE)
-        nobs = self.count @ stage.eligible.astype(float)
+        nobs = vecmat(self.count, stage.eligible.astype(float)[..., None])[:, 0]
         return Normal(unit_weight, weight, products, np.linalg.inv(lower), ridge, total, nobs)
 
     def _unit_weight(self, index: int) -> Array:
         """The stage's weights, with their probability models refitted by one Newton step."""
-        weight = self.trial.stages[index].weight[None]
+        weight = np.atleast_2d(self.trial.stages[index].weight)
         for nuisance in self.trial.nuisances if self.resampled else ():
             if index in nuisance.stages:
                 change = self.count / self.count.mean(axis=1, keepdims=True) - 1
@@ -86,7 +85,7 @@ class Sample:
 
 
 def _cell_moments(trial: Trial, counts: Array) -> tuple[Array, Array, Array]:
-    deviations, rows, cells = trial.deviations, trial.n_rows, len(trial.count)
+    deviations, rows, cells = trial.deviations, trial.n_rows, trial.n_cells
     n_rewards = len(deviations)
     products = (deviations[:, None] * deviations).reshape(-1, rows)
     powers = np.vstack([np.ones(rows), deviations, products])
@@ -99,4 +98,4 @@ def _cell_moments(trial: Trial, counts: Array) -> tuple[Array, Array, Array]:
     count, first = sums[0], sums[1 : 1 + n_rewards]
     shift = first / np.where(count > 0, count, 1.0)
     scatter = sums[1 + n_rewards :].reshape(n_rewards, *first.shape) - first[:, None] * shift
-    return count, trial.mean[:, None] + shift, scatter
+    return count, trial.mean + shift, scatter

@@ -2,7 +2,8 @@
 
 Rows that agree in everything but their rewards are merged into *cells*. Cells that agree in
 a stage's tailoring variables and open arms share a *profile*. Cells and profiles lie on the
-last axis of every array.
+last axis of every array. Studies of one shape can be stacked, to be fitted together: the shapes
+below then gain a leading axis, except that the rows are joined end to end.
 """
 
 from __future__ import annotations
@@ -29,6 +30,10 @@ class Choice:
     tailoring_factor: Array  # triangular factor of the tailoring terms
     tailoring_basis: Array  # its inverse, whose transpose makes them orthonormal
 
+    @property
+    def n_profiles(self) -> int:
+        return self.tailoring.shape[-1]
+
     @cached_property
     def open_pairs(self) -> Array:
         return self.coding.open_pairs(self.is_open)
@@ -36,16 +41,16 @@ class Choice:
     @property
     def given(self) -> Array:
         """Each cell's place in a flattened array of (arms, profiles)."""
-        return self.arm * self.tailoring.shape[1] + self.profile
+        return self.arm * self.n_profiles + self.profile
 
     def variances(self, maps: Array, covariance: Array) -> Array:
         """The variance of each profile's contrast ``profile @ map``, for each of `maps`."""
-        whitened = self.tailoring_factor @ maps
+        whitened = self.tailoring_factor[..., None, :, :] @ maps
         middle = whitened @ covariance @ transpose(whitened)
         return quadratic(self.tailoring_basis, middle, self.tailoring)
 
     def by_profile(self, values: Array) -> Array:
-        return sum_by(self.profile, values, self.tailoring.shape[1])
+        return sum_by(self.profile, values, self.n_profiles)
 
 
 @dataclass
@@ -60,6 +65,10 @@ class Stage:
     eligible: Array  # (cells,)
     weighted: bool
     decision: Choice | None
+
+    @property
+    def n_terms(self) -> int:
+        return self.x.shape[-2]
 
     @property
     def choice(self) -> Choice:
@@ -93,6 +102,10 @@ class Trial:
     def n_rows(self) -> int:
         return self.rewards.shape[1]
 
+    @property
+    def n_cells(self) -> int:
+        return self.count.shape[-1]
+
     @cached_property
     def n_clusters(self) -> int:
         return 0 if self.cluster is None else int(self.cluster.max()) + 1
@@ -100,25 +113,33 @@ class Trial:
     @cached_property
     def slices(self) -> list[slice]:
         """Where each stage lies in the vector of all parameters."""
-        return consecutive([len(stage.x) for stage in self.stages])
+        return consecutive([stage.n_terms for stage in self.stages])
 
     @cached_property
     def mean(self) -> Array:
-        """Mean rewards, (rewards, cells)."""
+        """Mean rewards, (rewards, studies, cells)."""
         if self.cell is None:
-            return self.rewards
-        return sum_by(self.cell, self.rewards, len(self.count)) / self.count
+            return self.rewards.reshape(len(self.rewards), -1, self.n_cells)
+        return self._by_cell(self.rewards) / self.count
 
     @cached_property
     def deviations(self) -> Array:
-        return self.rewards - self.on_rows(self.mean)
+        """Each row's rewards, less its cell's mean."""
+        return self.rewards - self.on_rows(self.mean.reshape(len(self.rewards), -1))
 
     @cached_property
     def scatter(self) -> Array | None:
-        """Cross-products of rewards about their cell's mean, (rewards, rewards, cells)."""
+        """Cross-products of the `deviations`, (rewards, rewards, studies, cells)."""
         if self.cell is None:
             return None
-        return sum_by(self.cell, self.deviations[:, None] * self.deviations, len(self.count))
+        return self._by_cell(self.deviations[:, None] * self.deviations)
+
+    def scatter_roots(self, cells: slice = slice(None)) -> list[Array]:
+        """Vectors (rewards, studies, cells) whose outer products add up to the `scatter`."""
+        if self.scatter is None:
+            return []
+        variances, directions = np.linalg.eigh(self.scatter[..., cells].T)
+        return list((directions * np.sqrt(np.maximum(variances, 0.0))[..., None, :]).T)
 
     def on_rows(self, values: Array) -> Array:
         return values if self.cell is None else values.take(self.cell, axis=-1)
@@ -149,6 +170,11 @@ class Trial:
         ]
         cluster = None if self.cluster is None else rows(self.cluster)
         return replace(self, stages=stages, cell=None, count=np.ones(self.n_rows), cluster=cluster)
+
+    def _by_cell(self, values: Array) -> Array:
+        assert self.cell is not None
+        sums = sum_by(self.cell, values, self.count.size)
+        return sums.reshape(*values.shape[:-1], -1, self.n_cells)
 
 
 def consecutive(sizes: list[int]) -> list[slice]:

@@ -63,7 +63,7 @@ def automatic_ratio(ols: LeastSquares, penalty: Penalty) -> Array:
     if penalty.scad:
         # SCAD shrinks effects up to 7.4τ; half the threshold matches the lasso's error.
         return ratio / 2
-    terms, profiles = ols.stage.choice.tailoring.shape
+    terms, profiles = ols.stage.choice.tailoring.shape[-2:]
     crowding = np.log((profiles if profiles <= COUNTED_PROFILES else nobs) / terms)
     return ratio / np.maximum(crowding, 1.0) ** (min(penalty.phi, 2) / 2 / (penalty.phi + 1))
 
@@ -96,7 +96,7 @@ def cross_validate(ols: LeastSquares, penalty: Penalty, grid: Array, seed: int) 
     counts = (fold[:, None] != np.arange(folds)[:, None]).reshape(-1, trial.n_rows).astype(float)
 
     sample = Sample(trial, counts, [ols.without_effects] * len(trial.stages))
-    shift = np.einsum("rc,rbc->bc", ols.loading, sample.mean - ols.sample.mean)
+    shift = np.einsum("rbc,rbc->bc", ols.loading, sample.mean - ols.sample.mean)
     path = PenaltyPath(LeastSquares(sample, ols.index, ols.response + shift, ols.loading), penalty)
 
     # Held-out sums are the whole sample's less the training folds', under the study's weights.
@@ -109,4 +109,4 @@ def cross_validate(ols: LeastSquares, penalty: Penalty, grid: Array, seed: int) 
         change = path.ols.unrotate(path.solve(np.full(len(counts), lam))) - ols.coef
         errors.append(dot(change, matvec(held_gram, change) - 2 * held_score).sum() / splits)
     nobs = ols.normal.nobs[0]
-    return ols.scale[0] * (nobs - len(stage.x)) / nobs + np.array(errors) / ols.normal.total[0]
+    return ols.scale[0] * (nobs - stage.n_terms) / nobs + np.array(errors) / ols.normal.total[0]

@@ -35,7 +35,7 @@ class Resampler:
         self._anchors = [fit.ols.coef[0] for fit in plain]
         self.irregular = float(_irregular_share(plain)[0])
         # Resamples solved together: enough to spread numpy's overhead, few enough for the cache.
-        numbers = trial.n_rows + len(trial.count) * trial.slices[-1].stop
+        numbers = trial.n_rows + trial.n_cells * trial.slices[-1].stop
         self.batch = int(np.clip(2**20 // numbers, 1, 2500))
 
     def size(self, irregular: Array | float, xi: float) -> Array:
@@ -118,7 +118,7 @@ def _irregular_share(fits: list[StageFit]) -> Array:
         noise = ols.noise
         if ols.sample.trial.cluster is None:
             squares = normal.unit_weight**2 * np.abs(ols.sample.count * ols.resid**2 + ols.within)
-            small_sample = normal.nobs / np.maximum(normal.nobs - len(ols.stage.x), 1)
+            small_sample = normal.nobs / np.maximum(normal.nobs - ols.stage.n_terms, 1)
             meat = gram(ols.stage.x, squares * small_sample[:, None])
             noise = normal.root @ meat @ transpose(normal.root)
         variance = choice.variances(ols.pair_maps, noise[:, None, ols.effects, ols.effects])

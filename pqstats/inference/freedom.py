@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array, blocks, sum_by
+from pqstats.arrays import Array, add_by, blocks, dot, matvec
 
 # A row with a leverage this close to 1 fits itself, and adds nothing to a sandwich.
 SELF_FITTED = 1e-7
@@ -22,30 +23,36 @@ def inflation(leverage: Array) -> Array:
 class Reliance:
     """The derivatives ``contrast @ slopes`` of an estimate in each patient's outcome."""
 
-    slopes: Array  # (terms, cells)
+    slopes: Array  # (terms, cells), or a stack of them
     count: Array
     inflation: Array
     cluster: Array | None
 
-    def sums(self, contrasts: Array, n_clusters: int) -> Array:
-        """Sums over these cells, which add up across blocks of cells."""
-        squares = contrasts @ self.slopes
-        squares *= squares
-        if self.cluster is not None:
-            return sum_by(self.cluster, squares * self.count, n_clusters).T
-        second = squares @ (self.count * (self.inflation > 0))
-        squares *= squares
-        return np.array([second, squares @ (self.count * self.inflation)])
-
     def df(self, contrasts: Array) -> Array:
         n_clusters = 0 if self.cluster is None else int(self.cluster.max()) + 1
         parts = blocks(len(contrasts), self.slopes.shape[1])
-        sums = (self.sums(contrasts[part], n_clusters) for part in parts)
-        return np.concatenate([satterthwaite(own, bool(n_clusters)) for own in sums])
+        return np.concatenate(
+            [satterthwaite(contrasts[part], [self], n_clusters) for part in parts]
+        )
 
 
-def satterthwaite(sums: Array, clustered: bool) -> Array:
-    """(Σa²)² / Σ[a⁴/(1 - leverage)] or, with v = Σa² per cluster, (Σv)²/Σv² - 1."""
-    second, fourth = (sums.sum(axis=0), (sums**2).sum(axis=0)) if clustered else sums
-    df = np.divide(second**2, fourth, out=np.full(len(second), np.inf), where=fourth > 0)
-    return np.maximum(df - clustered, 1.0)
+def satterthwaite(contrasts: Array, cells: Iterable[Reliance], n_clusters: int) -> Array:
+    """(Σa²)² / Σ[a⁴/(1 - leverage)] or, with v = Σa² per cluster, (Σv)²/Σv² - 1.
+
+    The sums run over all blocks of `cells`.
+    """
+    second, fourth = np.zeros((2, *contrasts.shape[:-1]))
+    by_cluster = np.zeros((*contrasts.shape[:-1], n_clusters))
+    for block in cells:
+        squares = contrasts @ block.slopes
+        squares *= squares
+        if block.cluster is None:
+            second += matvec(squares, block.count * (block.inflation > 0))
+            squares *= squares
+            fourth += matvec(squares, block.count * block.inflation)
+        else:
+            add_by(by_cluster, block.cluster, np.multiply(squares, block.count, out=squares))
+    if n_clusters:
+        second, fourth = by_cluster.sum(axis=-1), dot(by_cluster, by_cluster)
+    df = np.divide(second**2, fourth, out=np.full_like(second, np.inf), where=fourth > 0)
+    return np.maximum(df - bool(n_clusters), 1.0)

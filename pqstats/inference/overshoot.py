@@ -5,29 +5,29 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtr
 
-from pqstats.arrays import Array, blocks
+from pqstats.arrays import Array, blocks, dot, matvec, transpose
 from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 
 
-def profile_overshoot(fit: StageFit, covariances: Array) -> Array:
+def profile_overshoot(fit: StageFit, covariances: list[Array]) -> Array:
     """Bound, for each profile, how far the fitted max Q lies above the true one on average.
 
     `covariances` holds the sandwich and its floor for the stage's effect coefficients.
     """
     ols, choice = fit.ols, fit.ols.stage.choice
     coding = choice.coding
-    maps = coding.pair_lift @ ols.stage.basis[ols.effects, ols.effects]
-    se = np.sqrt(choice.variances(maps, covariances[:, None]).max(axis=0))
+    maps = coding.pair_lift @ ols.stage.basis[..., None, ols.effects, ols.effects]
+    se = np.sqrt(np.maximum(*(choice.variances(maps, own[:, None]) for own in covariances)))
     # The true gap may be `margin` SEs smaller than it looks. With more effect terms the overshoot
     # is larger beside the SE of its mean, so what the bound misses of it has to be smaller.
-    terms = sum(len(stage.x) - stage.n_main for stage in ols.sample.trial.stages)
+    terms = sum(stage.n_terms - stage.n_main for stage in ols.sample.trial.stages)
     margin = 0.42 * np.log1p(terms)
-    gap = np.clip(np.abs(ols.half_effects[0]) / (se + 1e-150) - margin, 0.0, 10.0)
+    gap = np.clip(np.abs(ols.half_effects) / (se + 1e-150) - margin, 0.0, 10.0)
     excess = np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) - gap * ndtr(-gap)
-    best = shares(fit.policy[0])
-    with_best = (best[coding.first] + best[coding.second]) * choice.open_pairs
-    return 2 * np.einsum("pk,pk,pk->k", with_best, se, excess)
+    best = shares(fit.policy)
+    with_best = (best[:, coding.first] + best[:, coding.second]) * choice.open_pairs
+    return 2 * np.einsum("bpk,bpk,bpk->bk", with_best, se, excess)
 
 
 def allowance(fit: StageFit, carried: Array, overshoot: Array) -> tuple[Array, Array]:
@@ -46,16 +46,17 @@ def allowance(fit: StageFit, carried: Array, overshoot: Array) -> tuple[Array, A
     """
     choice = fit.ols.stage.choice
     explained = carried @ choice.tailoring_basis
-    amount = choice.by_profile(fit.ols.normal.weight[0]) * overshoot
-    first, second, total = np.zeros(explained.shape[1]), np.zeros((explained.shape[1],) * 2), 0.0
-    for part in blocks(len(amount), len(first)):
-        tailoring = choice.tailoring_basis.T @ choice.tailoring[:, part]
+    amount = choice.by_profile(fit.ols.normal.weight) * overshoot
+    metric = transpose(explained) @ explained
+    first, second, total = np.zeros(metric.shape[:2]), np.zeros_like(metric), np.zeros(len(metric))
+    for part in blocks(choice.n_profiles, first.size):
+        tailoring = transpose(choice.tailoring_basis) @ choice.tailoring[..., part]
         # The bound is tight for contrasts whose |aₖ| is proportional to this.
-        size = (
-            np.sqrt(np.abs(np.einsum("ik,ik->k", explained.T @ explained @ tailoring, tailoring)))
-            + 1e-150
-        )
-        first += tailoring @ amount[part]
-        second += (tailoring * (amount[part] / size)) @ tailoring.T
-        total += amount[part] @ size
-    return explained @ first, total * explained @ second @ explained.T
+        squares = np.einsum("...ik,...ik->...k", metric @ tailoring, tailoring)
+        size = np.sqrt(np.abs(squares)) + 1e-150
+        first += matvec(tailoring, amount[:, part])
+        second += (tailoring * (amount[:, part] / size)[:, None]) @ transpose(tailoring)
+        total += dot(amount[:, part], size)
+    return matvec(explained, first), total[:, None, None] * explained @ second @ transpose(
+        explained
+    )

@@ -1,6 +1,6 @@
 """The sandwich covariance of all stages' coefficients, for several fits of one study at once.
 
-The stages' estimating equations are stacked. A stage's equation depends on later stages
+The stages' estimating equations are solved jointly. A stage's equation depends on later stages
 through its pseudo-outcome, so the bread is block triangular. The penalty's curvature is left
 out of it. Everything here is on the stages' orthonormal columns.
 """
@@ -12,96 +12,110 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, blocks, sum_by, transpose
+from pqstats.arrays import Array, blocks, outer_sum, pick, sum_by, transpose
 from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
-from pqstats.estimation.trial import Trial
+from pqstats.inference.block import Block
 from pqstats.inference.clusters import cluster_scores
-from pqstats.inference.freedom import Reliance
-from pqstats.inference.stacked import Block
+from pqstats.inference.freedom import Reliance, inflation
 
 
 class Sandwich:
-    """Covariances for each of `fits`, of which number `plain` is the unpenalized one."""
+    """Covariances for each of `fits`, of which number `plain` is the unpenalized one.
+
+    Attributes
+    ----------
+    covariance, floor : (studies, fits, terms, terms)
+        The sandwich, and what it would be if outcomes had a constant variance within each stage.
+    bread : (studies, terms, terms)
+        The unpenalized fit's inverse Jacobian.
+    carried : list of (studies, earlier terms, tailoring terms)
+        Per stage, the earlier equations' moments with its tailoring variables.
+    """
 
     def __init__(
-        self, trial: Trial, fits: list[list[StageFit]], plain: int, observed: bool, cov_type: str
+        self, fits: list[list[StageFit]], plain: int, observed: bool, cov_type: str
     ) -> None:
-        self.trial, self._fits, self._observed, self._cov_type = trial, fits, observed, cov_type
-        self.plain = plain
-        self._stages = [fit.ols for fit in fits[plain]]
-        self._size = trial.slices[-1].stop
-        self.bread, self.carried = self._bread()
-
-    def covariances(self) -> Array:
-        """The sandwich (0) and its floor (1) for each fit: (2, fits, terms, terms).
-
-        The floor is the covariance if outcomes had a constant variance within each stage.
-        """
-        n_fits, clustered = len(self._fits), self.trial.cluster is not None
+        self._fits, self._plain = fits, fits[plain]
+        self._observed, self._cov_type = observed, cov_type
+        sample = fits[plain][0].ols.sample
+        self.trial = trial = sample.trial
+        studies, size = len(sample.count), trial.slices[-1].stop
+        self._size, self._parts = size, blocks(trial.n_cells, studies * size, least=1024)
+        # They hold the meat and the Jacobian at first, which saves matrices of this size.
+        self.covariance, self.floor, bread = (
+            np.zeros((studies, len(fits), size, size)) for _ in range(3)
+        )
+        self.carried = [
+            np.zeros((studies, own.start, stage.choice.tailoring.shape[-2]))
+            for stage, own in zip(trial.stages[1:], trial.slices[1:])
+        ]
+        for stage, own in zip(self._plain, trial.slices):
+            bread[..., own, own] = stage.ols.normal.gram[:, None]
         corrections = self._nuisance_corrections()
-        # The floor, each fit's cell means, and the spread within cells, which the fits share.
-        sums = np.zeros((n_fits + 2, self._size, self._size))
         for block in self._blocks():
-            scales = [] if clustered else block.scales(self._fits, self._cov_type)
-            for layer, scale in enumerate([block.floor_scale(), *scales]):
-                scores = block.scaled(scale)
-                for correction, influence in corrections if 1 <= layer <= n_fits else ():
-                    scores += correction[layer - 1] @ influence[:, block.part]
-                sums[min(layer, n_fits + 1)] += scores @ scores.T
-        meat = np.empty((2, n_fits, self._size, self._size))
-        meat[1] = sums[0]
-        if clustered:
-            meat[0] = self._cluster_meat(corrections)
-        else:
-            meat[0] = sums[1:-1] + sums[-1]
-        return self.bread @ meat @ transpose(self.bread)
+            self._add_jacobian(block, bread)
+            self._add_meat(block, corrections)
+        if trial.cluster is not None:
+            self.covariance[0] = self._cluster_meat(corrections)
+        for fit in reversed(range(len(fits))):
+            bread[:, fit] = own_bread = np.linalg.inv(bread[:, fit])
+            self.covariance[:, fit] = own_bread @ self.covariance[:, fit] @ transpose(own_bread)
+            self.floor[:, fit] = own_bread @ self.floor[:, 0] @ transpose(own_bread)
+        self.bread = bread[:, plain].copy()
 
     def reliance(self) -> Iterator[Reliance]:
         """For each block of cells, how the estimating equations move with the outcomes."""
         cluster = self.trial.cluster
         for block in self._blocks():
             yield Reliance(
-                block.scaled(block.weight * block.reach),
+                block.scaled(block.reach),
                 block.count,
-                block.at_last_stage(block.inflation),
+                inflation(block.at_last_stage(block.leverage)),
                 None if cluster is None else cluster[block.part],
             )
 
     def _blocks(self) -> Iterable[Block]:
-        parts = blocks(len(self.trial.count), self._size, least=1024)
-        if len(parts) == 1:
+        if len(self._parts) == 1:
             return self._only_block
-        return (Block(self.trial, self._fits[self.plain], part) for part in parts)
+        return (Block(self._plain, part) for part in self._parts)
 
     @cached_property
     def _only_block(self) -> list[Block]:
-        return [Block(self.trial, self._fits[self.plain], slice(None))]
+        return [Block(self._plain, slice(None))]
 
-    def _bread(self) -> tuple[Array, list[Array]]:
-        """The inverse Jacobian, and per stage the earlier equations' moments with its tailoring."""
-        trial, slices = self.trial, self.trial.slices
-        jacobian = np.zeros((len(self._fits), self._size, self._size))
-        for ols, own in zip(self._stages, slices):
-            jacobian[:, own, own] = ols.normal.gram
-        later = list(enumerate(trial.stages))[1:]
-        carried = [np.zeros((slices[i].start, len(s.choice.tailoring))) for i, s in later]
-        for block in self._blocks():
-            part, weighted = block.part, block.scaled(block.weight[:-1] * block.count)
-            for (index, stage), moments in zip(later, carried):
-                choice, own = stage.choice, slices[index]
-                profile = choice.profile[part]
-                tailoring = choice.tailoring.take(profile, axis=1) * stage.eligible[part]
-                policies = [fit[index].policy[0].take(profile, axis=1) for fit in self._fits]
-                switch = shares(np.array(policies)) - choice.coding.indicators(choice.arm[part])
-                earlier = weighted[: own.start]
-                slope = earlier @ transpose(choice.coding.columns(tailoring, switch))
-                jacobian[:, : own.start, own] -= slope @ stage.basis[stage.n_main :]
-                moments += earlier @ tailoring.T
-                if not self._observed:
-                    jacobian[:, : own.start, own] -= earlier @ block.x[index].T
-                    earlier *= ~stage.eligible[part]
-        return np.linalg.inv(jacobian), carried
+    def _add_jacobian(self, block: Block, jacobian: Array) -> None:
+        """Add the slopes of earlier stages' equations in later stages' coefficients."""
+        part, weighted = block.part, block.scaled(block.weight[:-1] * block.count)
+        for index, moments in enumerate(self.carried, 1):
+            stage, own = self.trial.stages[index], self.trial.slices[index]
+            choice, eligible = stage.choice, stage.eligible[..., None, part]
+            profile, earlier = choice.profile[..., part], weighted[:, : own.start]
+            tailoring = pick(choice.tailoring, profile) * eligible
+            moments += earlier @ transpose(tailoring)
+            policies = np.array([pick(fit[index].policy, profile) for fit in self._fits])
+            switch = shares(policies) - choice.coding.indicators(choice.arm[..., part])
+            slope = earlier @ transpose(choice.coding.columns(tailoring, switch))
+            slopes = jacobian[..., : own.start, own].swapaxes(0, 1)
+            slopes -= slope @ stage.basis[..., stage.n_main :, :]
+            if not self._observed:
+                slopes -= earlier @ transpose(block.x[index])
+                earlier *= ~eligible
+
+    def _add_meat(self, block: Block, corrections: list[tuple[Array, Array]]) -> None:
+        self.floor[:, 0] += outer_sum(block.scaled(block.floor_scale()))
+        if self.trial.cluster is not None:
+            return
+        for fit, scale in enumerate(block.scales(self._fits, self._cov_type)):
+            if fit >= len(self._fits):
+                # The spread within cells is the same for every fit.
+                self.covariance += outer_sum(block.scaled(scale))[:, None]
+                continue
+            scores = block.scaled(scale)
+            for correction, influence in corrections:
+                scores += correction[fit] @ influence[:, block.part]
+            self.covariance[:, fit] += outer_sum(scores)
+            del scores
 
     def _resid(self, index: int) -> Array:
         return np.concatenate([fit[index].resid() for fit in self._fits])
@@ -122,13 +136,13 @@ class Sandwich:
         trial, size = self.trial, self.trial.n_clusters
         assert trial.cluster is not None
         stages = []
-        for index, ols in enumerate(self._stages):
+        for index, fit in enumerate(self._plain):
             own = cluster_scores(trial, index, self._resid(index), self._cov_type in ("HC2", "HC3"))
             if self._cov_type == "HC1":
-                nobs = ols.normal.nobs[0]
-                own *= np.sqrt(size / (size - 1) * (nobs - 1) / (nobs - len(ols.stage.x)))
+                nobs = fit.ols.normal.nobs[0]
+                own *= np.sqrt(size / (size - 1) * (nobs - 1) / (nobs - fit.ols.stage.n_terms))
             stages.append(own)
         scores = np.concatenate(stages, axis=1)
         for correction, influence in corrections:
             scores += correction @ sum_by(trial.cluster, influence, size)
-        return scores @ transpose(scores)
+        return outer_sum(scores)

@@ -8,15 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from pqstats.arrays import Array, quadratic
-from pqstats.estimation.recursion import StageFit
-from pqstats.inference.freedom import Reliance, satterthwaite
+from pqstats.inference.freedom import Reliance
 from pqstats.inference.intervals import Evidence
-from pqstats.inference.overshoot import allowance, profile_overshoot
-from pqstats.inference.sandwich import Sandwich
-
-# Up to this many cells, every contrast gets its own degrees of freedom. Beyond it the
-# coefficients do, and a contrast averages theirs: n effects would otherwise cost n².
-EXACT_DF_CELLS = 2048
 
 
 class Inference(Protocol):
@@ -87,7 +80,9 @@ class Uncertainty:
             se = np.sqrt(quadratic(basis, self.sandwich[:1, terms, terms], contrasts))
             return Evidence(centre[:1], se, df[None], np.zeros_like(se), np.zeros_like(se))
         assert self.bias_net is not None and self.bias_form is not None and self.coef_df is not None
-        forms = np.concatenate([self.sandwich, self.floor, self.bias_form])[:, terms, terms]
+        forms = np.concatenate(
+            [own[:, terms, terms] for own in (self.sandwich, self.floor, self.bias_form)]
+        )
         roots, fits = np.sqrt(quadratic(basis, forms, contrasts)), len(centre)
         net = self.bias_net[:, terms] @ basis.T @ contrasts
         total = np.maximum(roots[2 * fits :], np.abs(net)).sum(axis=0)
@@ -108,51 +103,3 @@ class Uncertainty:
         variance = np.einsum("ij,ij->i", basis @ self.floor[self.plain, terms, terms], basis)
         shares = (variance[:, None] + 1e-150) * contrasts**2 + 1e-300
         return shares.sum(axis=0) / ((1 / np.minimum(self.coef_df[terms], 1e12)) @ shares)
-
-
-def measure(
-    fits: list[list[StageFit]], plain: int, observed: bool, cov_type: str, bias_aware: bool
-) -> Uncertainty:
-    trial = fits[0][0].ols.sample.trial
-    sandwich = Sandwich(trial, fits, plain, observed, cov_type)
-    covariances, size = sandwich.covariances(), trial.slices[-1].stop
-    basis, resid_df = np.zeros((size, size)), np.empty(size)
-    for fit, own in zip(fits[0], trial.slices):
-        stage = fit.ols.stage
-        basis[own, own] = stage.basis
-        resid_df[own] = fit.ols.normal.nobs[0] - len(stage.x)
-        if trial.cluster is not None:
-            clusters = np.count_nonzero(np.bincount(trial.cluster, stage.eligible))
-            resid_df[own] = max(min(clusters - 1, resid_df[own.start]), 1)
-    estimates = np.array([np.concatenate([s.estimate.params[0] for s in fit]) for fit in fits])
-    result = Uncertainty(estimates, plain, basis, covariances[0], resid_df)
-    if bias_aware:
-        result.floor = covariances[1]
-        _add_bias(result, sandwich, fits[plain], covariances[:, plain])
-        _add_freedom(result, sandwich)
-    return result
-
-
-def _add_bias(result: Uncertainty, sandwich: Sandwich, fit: list[StageFit], covs: Array) -> None:
-    nets, forms = [], []
-    for stage, own, carried in zip(fit[1:], sandwich.trial.slices[1:], sandwich.carried):
-        effects = slice(own.start + stage.ols.stage.n_main, own.stop)
-        net, form = allowance(stage, carried, profile_overshoot(stage, covs[:, effects, effects]))
-        bread = sandwich.bread[result.plain, :, : own.start]
-        nets.append(sandwich.trial.sense * bread @ net)
-        forms.append(bread @ form @ bread.T)
-    result.bias_net, result.bias_form = np.array(nets), np.array(forms)
-
-
-def _add_freedom(result: Uncertainty, sandwich: Sandwich) -> None:
-    trial, bread = sandwich.trial, sandwich.bread[result.plain]
-    sums, kept = np.zeros(1), []
-    for block in sandwich.reliance():
-        sums = sums + block.sums(result.basis @ bread, trial.n_clusters)
-        if len(trial.count) <= EXACT_DF_CELLS:
-            kept.append(block)
-    result.coef_df = satterthwaite(sums, trial.cluster is not None)
-    if kept:
-        slopes = bread @ np.concatenate([block.slopes for block in kept], axis=1)
-        inflation = np.concatenate([block.inflation for block in kept])
-        result.reliance = Reliance(slopes, trial.count, inflation, trial.cluster)

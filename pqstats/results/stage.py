@@ -240,7 +240,7 @@ class StageResults(Coefficients):
             raise AttributeError("Residuals need the patients' rows, which this fit does not have.")
         design, trial = model._design, model._design.trial
         fit, chosen = self._fit.refit(design)[self.number], design.chosen[self.number - 1]
-        loading = fit.ols.loading
+        loading = fit.ols.loading[:, 0]
         within = (loading if loading.shape[1] == 1 else trial.on_rows(loading)) * trial.deviations
         cell_resid = fit.resid()[0]
         resid = trial.on_rows(cell_resid) + within.sum(axis=0)

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from pqstats.arrays import Array
-from pqstats.design.table import Table
-from pqstats.errors import DataError, DroppedRowsWarning, SolverError, listing, warn
+from pqstats.errors import DataError, listing, warn
 from pqstats.inference.intervals import check_alpha
-from pqstats.model import PQL
 from pqstats.parallel import check_count, run_in_chunks
-from pqstats.results.fit import PQLResults
-from pqstats.simulation.measures import ANSWERS, StudyResults
+from pqstats.simulation.measures import StudyResults
+from pqstats.simulation.runner import Runner
 
 MAX_REPS = 1_000_000
 CHUNK = 25
@@ -97,9 +91,8 @@ def run_study(
     check_alpha(alpha)
     named = _named(fits)
     truth = dict(generator.truth)
-    task = partial(_run_chunk, generator, list(named.values()), list(truth), n, alpha)
     chunks = run_in_chunks(
-        task,
+        Runner(generator, list(named.values()), list(truth), n, alpha).run,
         reps,
         CHUNK,
         seed=check_count("seed", seed, 0),
@@ -135,62 +128,3 @@ def _named(fits: Any) -> dict[str, Any]:
             "Each fit must be a mapping of fit's arguments, or a function (model, data)."
         )
     return named
-
-
-def _run_chunk(
-    generator: Any,
-    fits: list[Any],
-    targets: list[str],
-    n: int,
-    alpha: float,
-    reps: range,
-    rng: np.random.Generator,
-) -> tuple[Array, list[str]]:
-    answers = np.full((len(reps), len(fits), len(targets), len(ANSWERS)), np.nan)
-    failures: list[str] = []
-    model = None
-    for own in answers:
-        data = generator.sample(n, rng)
-        try:
-            model = _model(generator, data, model)
-        except DataError as error:
-            failures += [str(error)] * len(fits)
-            continue
-        for answer, fit in zip(own, fits):
-            try:
-                names, values = _answers(
-                    fit(model, data) if callable(fit) else model.fit(**fit), alpha
-                )
-            except (DataError, SolverError) as error:
-                failures.append(str(error))
-                continue
-            place = {name: row for row, name in enumerate(names)}
-            found = [index for index, name in enumerate(targets) if name in place]
-            answer[found] = values[[place[targets[index]] for index in found]]
-    return answers, failures
-
-
-def _model(generator: Any, data: Any, previous: PQL | None) -> PQL:
-    """The generator's model on `data`. Formulas are parsed once for a run of data sets."""
-    if previous is None:
-        namespace = getattr(generator.sample, "__globals__", {})
-        with warnings.catch_warnings():
-            # Missing values in simulated data are part of the plan.
-            warnings.simplefilter("ignore", DroppedRowsWarning)
-            return PQL(data=data, **{"eval_env": namespace, **generator.model})
-    table = Table.of(data)
-    passed_in = previous._rows.columns.items()
-    table.columns.update({name: column for name, column in passed_in if name.startswith("<")})
-    return PQL._of(previous._spec, table)
-
-
-def _answers(result: Any, alpha: float) -> tuple[list[str], Array]:
-    if isinstance(result, PQLResults):
-        values = result._record.inference.evidence().with_interval(alpha)
-        return ["value", *result.model.exog_names], values.T
-    if isinstance(result, pd.DataFrame):
-        return list(result.index), result[ANSWERS].to_numpy(float)
-    values = np.column_stack([result.params, result.bse, result.conf_int(alpha)])
-    if not hasattr(result, "value"):
-        return list(result.params.index), values
-    return [*result.params.index, "value"], np.vstack([values, result.value(alpha)])
