@@ -202,8 +202,8 @@ class PQL(NamedModel):
                 if condition := read_condition(f"stage {number} zero", who, self._rows, {}):
                     chosen, choice = design.chosen[number - 1], design.trial.stages[number].choice
                     marked = condition.truth(Subset(self._rows, chosen)) == TRUE
-                    profile = design.trial.on_rows(choice.profile)[chosen[design.kept]]
-                    profiles[number] = np.bincount(profile, marked, choice.tailoring.shape[1]) > 0
+                    profile = design.trial.on_rows(choice.profile_numbers)[chosen[design.kept]]
+                    profiles[number] = np.bincount(profile, marked, choice.n_profiles) > 0
         return profiles
 
     def _warn_of_dropped_rows(self) -> None:

@@ -203,7 +203,7 @@ def test_coverage_with_ten_variables_needs_the_bias_allowance(monkeypatch):
 
     assert lowest() >= least_coverage(300, 2)
     bound = overshoot.profile_overshoot
-    monkeypatch.setattr(measuring, "profile_overshoot", lambda *arguments: 0 * bound(*arguments))
+    monkeypatch.setattr(overshoot, "profile_overshoot", lambda *arguments: 0 * bound(*arguments))
     assert lowest() < 0.7
 
 

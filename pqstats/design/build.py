@@ -74,7 +74,7 @@ def build(spec: Spec, table: Table) -> Design:
         coders.append(coder)
     trial = Trial(
         stages,
-        np.array(list(rewards.values()), dtype=float),
+        _rows_of(list(rewards.values())),
         list(rewards),
         None if cells is None else cells[0],
         count,
@@ -97,6 +97,11 @@ def _reward(spec: Spec, number: int, rows: Subset) -> Array:
             f"the outcome {expression.name!r} is {values[0]:g} in every row used. Check the column."
         )
     return values
+
+
+def _rows_of(columns: list[Array]) -> Array:
+    """The columns as one array of floats, which a lone column of floats needs no copy for."""
+    return np.asarray(columns[0][None] if len(columns) == 1 else columns, dtype=float)
 
 
 def _clusters(column: Column) -> Codes:

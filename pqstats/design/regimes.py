@@ -49,7 +49,7 @@ class RegimeDesign:
             with located(f"Stage {number}"):
                 stage, coder = self.trial.stages[number], self._design.coders[number - 1]
                 arm = self._on_trial(number, self._arms(number, rule))
-                usable = (arm >= 0) & stage.choice.is_open[arm, stage.choice.profile]
+                usable = (arm >= 0) & stage.choice.is_open[arm, stage.choice.profile_numbers]
                 if (stuck := following & stage.eligible & ~usable).any():
                     row = int(stuck.argmax())
                     what = (
@@ -134,7 +134,7 @@ class RegimeDesign:
 
     def _strata(self, number: int, parts: list[Codes]) -> Codes:
         stage = self.trial.stages[number]
-        is_open = stage.choice.is_open[:, stage.choice.profile[stage.eligible]]
+        is_open = stage.choice.is_open[:, stage.choice.profile_numbers[stage.eligible]]
         key, size = combine([*parts, *((arm, 2) for arm in is_open)], self._rows[number].size)
         return self._on_trial(number, key), size
 
@@ -163,7 +163,9 @@ class RegimeDesign:
             stratum, size = self._strata(number, [(c + 1, k + 1) for c, k in codes(names)])
             counts = np.zeros((choice.coding.n_arms, size), dtype=int)
             np.add.at(counts, (choice.arm[who], stratum[who]), 1)
-            if (counts[:, stratum[who]] >= least)[choice.is_open[:, choice.profile[who]]].all():
+            if (counts[:, stratum[who]] >= least)[
+                choice.is_open[:, choice.profile_numbers[who]]
+            ].all():
                 return Assignment.from_shares(self.trial, number, stratum)
         raise DataError(
             f"Stage {number}: an open arm was given to nobody in some group"

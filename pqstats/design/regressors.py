@@ -32,7 +32,7 @@ def make_stage(
     coding = ArmCoding(len(data.labels), len(tailoring))
     x = np.empty((n_main + len(coding.kept), len(arm)))
     data.main.fill(x[:n_main], rows)
-    total = (weight * count)[eligible]
+    total = weight * count if eligible.all() else (weight * count)[eligible]
     for part in blocks(len(arm), len(x)):
         x[n_main:, part] = coding.columns(tailoring[:, part], coding.indicators(arm[part]))
 
@@ -47,23 +47,23 @@ def make_stage(
     tailoring_factor = triangular_factor(tailoring, total)[0]
     tailoring_basis = inverse_triangle(tailoring_factor)
     moments = sum(
-        (tailoring_basis.T @ tailoring[:, part] * total[part]) @ x[:n_main, part].T
-        for part in blocks(len(arm), len(x))
+        (tailoring[:, part] * total[part]) @ x[:n_main, part].T for part in blocks(len(arm), len(x))
     )
     basis = orthonormalize(x, factor)
 
-    profile = np.arange(len(arm))
+    profile = None if eligible.all() else np.arange(len(arm))
     if (parts := data.codes(tailoring_only=True)) is not None:
         codes = combine(((c if rows is None else c.take(rows), k) for c, k in parts), len(arm))
         profile, first = codes[0], representatives(codes)
         tailoring, is_open = tailoring.take(first, axis=1), is_open.take(first, axis=1)
-    typical_main = tailoring_basis @ moments
-    profile, arm, x = (spread(values, eligible) for values in (profile, arm, x))
+    typical_main = tailoring_basis @ (tailoring_basis.T @ moments)
+    profile = None if profile is None else spread(profile, eligible)
+    arm, x = spread(arm, eligible), spread(x, eligible)
     choice = Choice(
         coding, tailoring, is_open, profile, arm, typical_main, tailoring_factor, tailoring_basis
     )
     spec = data.spec
-    weighted = bool((total != count[eligible]).any())
+    weighted = bool((weight != eligible).any())
     stage = Stage(x, basis, n_main, () in spec.main, weight, eligible, weighted, choice)
     coder = StageCoder(
         spec.treatment,

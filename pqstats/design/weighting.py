@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -100,6 +101,6 @@ def stage_weights(
                 own = model.derivative(slope[model.levels[:, None], model.rows], len(overlap))
                 influence = model.influence(len(overlap))
                 nuisances.append(Nuisance(spread(influence, who), spread(own, who), (index,)))
-        product = np.prod(factors, axis=0)
-        weights.append(spread(product / product.mean(), who) if factors else None)
+        product = reduce(np.multiply, factors) if factors else None
+        weights.append(None if product is None else spread(product / product.mean(), who))
     return weights, nuisances

@@ -66,7 +66,9 @@ def _apply(lift: Array, tailoring: Array, psi: Array) -> Array:
 def best_arms(merit: Array, candidates: Array, tie: Array | float) -> Array:
     """Mark the candidates (..., arms, profiles) whose half-gap to the best is within `tie`."""
     merit = merit if candidates.all() else np.where(candidates, merit, -np.inf)
-    return merit >= merit.max(axis=-2, keepdims=True) - 2 * tie
+    enough = merit.max(axis=-2, keepdims=True)
+    enough -= 2 * tie
+    return merit >= enough
 
 
 def shares(policy: Array) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from pqstats.arrays import Array, pick, transpose, vecmat
+from pqstats.arrays import Array, transpose, vecmat
 from pqstats.estimation.arms import best_arms, shares
 from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.penalized import PenalizedProblem
@@ -36,7 +36,7 @@ class HardMax:
     def score(self, ols: LeastSquares, scores: Array, policy: Array) -> Array:
         """The score (batch, cells) of what each subject would be given."""
         mixed = np.einsum("bak,bak->bk", shares(policy), scores)
-        return pick(mixed, ols.stage.choice.profile)
+        return ols.stage.choice.on_cells(mixed)
 
 
 @dataclass
@@ -104,8 +104,10 @@ class Optimistic(HardMax):
         choice = ols.stage.choice
         main = choice.typical_main[..., None, :, :] @ ols.to_params[:, None, : ols.stage.n_main]
         maps = main + choice.coding.lift @ ols.to_params[:, None, ols.effects]
-        variance = choice.variances(maps, ols.noise[:, None])
-        return super().policy(ols, merit + 2 * np.sqrt(variance), tie)
+        bound = choice.variances(maps, 4 * ols.noise[:, None])
+        np.sqrt(bound, out=bound)
+        bound += merit
+        return super().policy(ols, bound, tie)
 
 
 @dataclass
@@ -116,7 +118,7 @@ class Following(HardMax):
 
     def score(self, ols: LeastSquares, scores: Array, policy: Array) -> Array:
         each = np.arange(len(scores))[:, None]
-        return scores[each, self.arms[ols.index], ols.stage.choice.profile]
+        return scores[each, self.arms[ols.index], ols.stage.choice.profile_numbers]
 
 
 def _shrunk(ols: LeastSquares, rotated: Array) -> Estimate:

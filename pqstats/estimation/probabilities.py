@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, sum_by
+from pqstats.arrays import Array, spread, sum_by
 from pqstats.estimation.basis import orthonormal_span
 
 # Information per row, on orthonormal columns, below which a direction is flat.
@@ -27,9 +27,9 @@ class LogitModel:
 
     def derivative(self, by_logit: Array, n_rows: int) -> Array:
         """Turn derivatives in each level's logit into derivatives (parameters, all rows)."""
-        full = np.zeros(((len(self.levels) - 1) * len(self.x), n_rows))
-        full[:, self.rows] = (by_logit[1:, None] * self.x).reshape(len(full), -1)
-        return full
+        mask = np.zeros(n_rows, dtype=bool)
+        mask[self.rows] = True
+        return spread((by_logit[1:, None] * self.x).reshape(-1, len(self.rows)), mask)
 
     def score(self, n_rows: int) -> Array:
         """The derivative of the log probability of what was observed."""

@@ -37,28 +37,35 @@ def recurse(
     """
     trial = sample.trial
     fits: list[StageFit] = []
-    response = np.zeros((1, 1))
+    response = np.zeros(0)
     loading = np.zeros((len(trial.reward_stages), 1, 1))
     for index in reversed(range(len(trial.stages))):
         stage = trial.stages[index]
         if index in trial.reward_stages:
             reward = trial.reward_stages.index(index)
-            response, loading = response + sample.mean[reward], loading.copy()
+            response = response + sample.mean[reward] if fits else sample.mean[reward]
+            loading = loading.copy()
             loading[reward] = 1.0
         ols = last if last and not fits else LeastSquares(sample, index, response, loading)
         if stage.decision is None:
             nothing = np.zeros(0)
             fits.append(StageFit(ols, Estimate(ols.coef, ols.params, nothing), nothing))
             break
-        choice, estimate = stage.choice, method.estimate(ols)
-        scores = choice.coding.scores(choice.tailoring, estimate.params[:, ols.effects])
-        policy = method.policy(ols, scores if trial.sense > 0 else -scores, estimate.tie)
-        fits.append(StageFit(ols, estimate, policy))
-        gain = method.score(ols, scores, policy)
-        gain -= pick(scores.reshape(len(scores), -1), choice.given)
-        gain *= stage.eligible
+        fit, gain = _decide(ols, method)
+        fits.append(fit)
         if not observed:
-            response = np.where(stage.eligible, vecmat(estimate.coef, stage.x), response)
+            response = np.where(stage.eligible, vecmat(fit.estimate.coef, stage.x), response)
             loading = loading * ~stage.eligible
-        response = response + gain
+        response = np.add(gain, response, out=gain)
     return fits[::-1]
+
+
+def _decide(ols: LeastSquares, method: HardMax) -> tuple[StageFit, Array]:
+    """The stage's fit, and what each subject would gain (batch, cells) from the arms it picks."""
+    choice, estimate = ols.stage.choice, method.estimate(ols)
+    scores = choice.coding.scores(choice.tailoring, estimate.params[:, ols.effects])
+    policy = method.policy(ols, scores if ols.sample.trial.sense > 0 else -scores, estimate.tie)
+    gain = method.score(ols, scores, policy)
+    gain -= pick(scores.reshape(len(scores), -1), choice.given)
+    gain *= ols.stage.eligible
+    return StageFit(ols, estimate, policy), gain

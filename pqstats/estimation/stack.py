@@ -24,7 +24,7 @@ def shape_of(trial: Trial) -> Hashable | None:
     return (
         trial.cell is None,
         *((stage.x.shape, stage.n_main, stage.weighted) for stage in trial.stages),
-        *((c.tailoring.shape, c.coding.n_arms, c.coding.kept.tobytes()) for c in choices),
+        *((c.tailoring.shape, c.profile is None, c.coding.n_arms, *c.coding.kept) for c in choices),
     )
 
 

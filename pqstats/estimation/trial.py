@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, quadratic, sum_by, transpose
+from pqstats.arrays import Array, pick, quadratic, sum_by, transpose
 from pqstats.estimation.arms import ArmCoding
 
 
@@ -24,7 +24,7 @@ class Choice:
     coding: ArmCoding
     tailoring: Array  # (tailoring terms, profiles)
     is_open: Array  # (arms, profiles)
-    profile: Array  # (cells,), 0 where not eligible
+    profile: Array | None  # (cells,), 0 where not eligible; None where each cell is a profile
     arm: Array  # (cells,), 0 where not eligible
     typical_main: Array  # (tailoring terms, main terms): main effects regressed on tailoring
     tailoring_factor: Array  # triangular factor of the tailoring terms
@@ -41,16 +41,29 @@ class Choice:
     @property
     def given(self) -> Array:
         """Each cell's place in a flattened array of (arms, profiles)."""
-        return self.arm * self.n_profiles + self.profile
+        places = self.arm * self.n_profiles
+        places += self.profile_numbers
+        return places
 
-    def variances(self, maps: Array, covariance: Array) -> Array:
+    @property
+    def profile_numbers(self) -> Array:
+        return np.arange(self.n_profiles) if self.profile is None else self.profile
+
+    def variances(self, maps: Array, covariance: Array, profiles: slice = slice(None)) -> Array:
         """The variance of each profile's contrast ``profile @ map``, for each of `maps`."""
         whitened = self.tailoring_factor[..., None, :, :] @ maps
         middle = whitened @ covariance @ transpose(whitened)
-        return quadratic(self.tailoring_basis, middle, self.tailoring)
+        return quadratic(self.tailoring_basis, middle, self.tailoring[..., profiles])
 
     def by_profile(self, values: Array) -> Array:
-        return sum_by(self.profile, values, self.n_profiles)
+        """Add up the cells' values."""
+        return values if self.profile is None else sum_by(self.profile, values, self.n_profiles)
+
+    def on_cells(self, values: Array, cells: slice = slice(None)) -> Array:
+        """Give each of these cells its profile's values."""
+        return (
+            values[..., cells] if self.profile is None else pick(values, self.profile[..., cells])
+        )
 
 
 @dataclass
@@ -163,7 +176,9 @@ class Trial:
                 eligible=rows(stage.eligible),
                 decision=stage.decision
                 and replace(
-                    stage.choice, profile=rows(stage.choice.profile), arm=rows(stage.choice.arm)
+                    stage.choice,
+                    profile=rows(stage.choice.profile_numbers),
+                    arm=rows(stage.choice.arm),
                 ),
             )
             for stage in self.stages

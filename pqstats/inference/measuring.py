@@ -9,7 +9,7 @@ import numpy as np
 from pqstats.arrays import Array, matvec, transpose
 from pqstats.estimation.recursion import StageFit
 from pqstats.inference.freedom import Reliance, satterthwaite
-from pqstats.inference.overshoot import allowance, profile_overshoot
+from pqstats.inference.overshoot import allowance
 from pqstats.inference.sandwich import Sandwich
 from pqstats.inference.uncertainty import Uncertainty
 
@@ -59,8 +59,7 @@ def _bias(sandwich: Sandwich, fit: list[StageFit], plain: int) -> tuple[Array, A
     for index, (stage, own) in enumerate(zip(fit[1:], trial.slices[1:])):
         effects = slice(own.start + stage.ols.stage.n_main, own.stop)
         covariances = [c[:, plain, effects, effects] for c in (sandwich.covariance, sandwich.floor)]
-        overshoot = profile_overshoot(stage, covariances)
-        net, form = allowance(stage, sandwich.carried[index], overshoot)
+        net, form = allowance(stage, sandwich.carried[index], covariances)
         bread = sandwich.bread[..., : own.start]
         nets[:, index] = trial.sense * matvec(bread, net)
         forms[:, index] = bread @ form @ transpose(bread)

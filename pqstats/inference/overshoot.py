@@ -10,27 +10,30 @@ from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 
 
-def profile_overshoot(fit: StageFit, covariances: list[Array]) -> Array:
-    """Bound, for each profile, how far the fitted max Q lies above the true one on average.
+def profile_overshoot(fit: StageFit, covariances: list[Array], profiles: slice) -> Array:
+    """Bound, for some profiles, how far the fitted max Q lies above the true one on average.
 
     `covariances` holds the sandwich and its floor for the stage's effect coefficients.
     """
     ols, choice = fit.ols, fit.ols.stage.choice
     coding = choice.coding
     maps = coding.pair_lift @ ols.stage.basis[..., None, ols.effects, ols.effects]
-    se = np.sqrt(np.maximum(*(choice.variances(maps, own[:, None]) for own in covariances)))
+    se = np.sqrt(
+        np.maximum(*(choice.variances(maps, own[:, None], profiles) for own in covariances))
+    )
+    effects = coding.half_effects(choice.tailoring[..., profiles], ols.params[:, ols.effects])
     # The true gap may be `margin` SEs smaller than it looks. With more effect terms the overshoot
     # is larger beside the SE of its mean, so what the bound misses of it has to be smaller.
     terms = sum(stage.n_terms - stage.n_main for stage in ols.sample.trial.stages)
     margin = 0.42 * np.log1p(terms)
-    gap = np.clip(np.abs(ols.half_effects) / (se + 1e-150) - margin, 0.0, 10.0)
+    gap = np.clip(np.abs(effects) / (se + 1e-150) - margin, 0.0, 10.0)
     excess = np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) - gap * ndtr(-gap)
-    best = shares(fit.policy)
-    with_best = (best[:, coding.first] + best[:, coding.second]) * choice.open_pairs
+    best = shares(fit.policy[..., profiles])
+    with_best = (best[:, coding.first] + best[:, coding.second]) * choice.open_pairs[..., profiles]
     return 2 * np.einsum("bpk,bpk,bpk->bk", with_best, se, excess)
 
 
-def allowance(fit: StageFit, carried: Array, overshoot: Array) -> tuple[Array, Array]:
+def allowance(fit: StageFit, carried: Array, covariances: list[Array]) -> tuple[Array, Array]:
     """Summarise a stage's overshoot for all contrasts of the earlier estimating equations.
 
     A subject's overshoot depends on the tailoring variables alone, so only the part of a
@@ -46,17 +49,20 @@ def allowance(fit: StageFit, carried: Array, overshoot: Array) -> tuple[Array, A
     """
     choice = fit.ols.stage.choice
     explained = carried @ choice.tailoring_basis
-    amount = choice.by_profile(fit.ols.normal.weight) * overshoot
+    subjects = choice.by_profile(fit.ols.normal.weight)
     metric = transpose(explained) @ explained
     first, second, total = np.zeros(metric.shape[:2]), np.zeros_like(metric), np.zeros(len(metric))
-    for part in blocks(choice.n_profiles, first.size):
+    for part in blocks(
+        choice.n_profiles, 2 * first.size + 4 * len(first) * choice.coding.n_arms**2
+    ):
+        amount = subjects[:, part] * profile_overshoot(fit, covariances, part)
         tailoring = transpose(choice.tailoring_basis) @ choice.tailoring[..., part]
         # The bound is tight for contrasts whose |aₖ| is proportional to this.
         squares = np.einsum("...ik,...ik->...k", metric @ tailoring, tailoring)
         size = np.sqrt(np.abs(squares)) + 1e-150
-        first += matvec(tailoring, amount[:, part])
-        second += (tailoring * (amount[:, part] / size)[:, None]) @ transpose(tailoring)
-        total += dot(amount[:, part], size)
+        first += matvec(tailoring, amount)
+        second += (tailoring * (amount / size)[:, None]) @ transpose(tailoring)
+        total += dot(amount, size)
     return matvec(explained, first), total[:, None, None] * explained @ second @ transpose(
         explained
     )

@@ -107,7 +107,7 @@ class Evaluator:
                 for fit in (own, unpenalized)
             )
             arm = recommended_arm(merit, tiebreak, choice.is_open, own.estimate.tie[:, None, None])
-            learned[own.ols.index] = arm.take(choice.profile, axis=1)
+            learned[own.ols.index] = choice.on_cells(arm)
         scored = []
         for regime in [learned, *others]:
             arms = {index: np.broadcast_to(arm, counts.shape) for index, arm in regime.items()}

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
-from pqstats.arrays import Array, blocks, outer_sum, pick, sum_by, transpose
+from pqstats.arrays import Array, blocks, outer_sum, transpose
 from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 from pqstats.inference.block import Block
-from pqstats.inference.clusters import cluster_scores
+from pqstats.inference.clusters import cluster_meat
 from pqstats.inference.freedom import Reliance, inflation
 
 
@@ -57,7 +58,7 @@ class Sandwich:
             self._add_jacobian(block, bread)
             self._add_meat(block, corrections)
         if trial.cluster is not None:
-            self.covariance[0] = self._cluster_meat(corrections)
+            self.covariance[0] = cluster_meat(fits, corrections, cov_type)
         for fit in reversed(range(len(fits))):
             bread[:, fit] = own_bread = np.linalg.inv(bread[:, fit])
             self.covariance[:, fit] = own_bread @ self.covariance[:, fit] @ transpose(own_bread)
@@ -90,10 +91,10 @@ class Sandwich:
         for index, moments in enumerate(self.carried, 1):
             stage, own = self.trial.stages[index], self.trial.slices[index]
             choice, eligible = stage.choice, stage.eligible[..., None, part]
-            profile, earlier = choice.profile[..., part], weighted[:, : own.start]
-            tailoring = pick(choice.tailoring, profile) * eligible
+            earlier = weighted[:, : own.start]
+            tailoring = choice.on_cells(choice.tailoring, part) * eligible
             moments += earlier @ transpose(tailoring)
-            policies = np.array([pick(fit[index].policy, profile) for fit in self._fits])
+            policies = np.array([choice.on_cells(fit[index].policy, part) for fit in self._fits])
             switch = shares(policies) - choice.coding.indicators(choice.arm[..., part])
             slope = earlier @ transpose(choice.coding.columns(tailoring, switch))
             slopes = jacobian[..., : own.start, own].swapaxes(0, 1)
@@ -117,32 +118,15 @@ class Sandwich:
             self.covariance[:, fit] += outer_sum(scores)
             del scores
 
-    def _resid(self, index: int) -> Array:
-        return np.concatenate([fit[index].resid() for fit in self._fits])
-
     def _nuisance_corrections(self) -> list[tuple[Array, Array]]:
         """For each probability model, the equations' slope in its parameters, and its influence."""
         corrections = []
         for nuisance in self.trial.nuisances:
             slope = np.zeros((len(self._fits), self._size, len(nuisance.influence)))
-            for index in nuisance.stages:
-                stage = self.trial.stages[index]
-                for own, scale in zip(slope, stage.weight * self._resid(index)):
-                    own[self.trial.slices[index]] = stage.x @ (scale * nuisance.log_slope).T
+            for index, part in product(nuisance.stages, self._parts):
+                stage, own = self.trial.stages[index], self.trial.slices[index]
+                resid = np.array([fit[index].resid(part) for fit in self._fits])
+                scaled = stage.weight[part] * resid * nuisance.log_slope[:, part]
+                slope[:, own] += stage.x[:, part] @ transpose(scaled)
             corrections.append((slope, nuisance.influence))
         return corrections
-
-    def _cluster_meat(self, corrections: list[tuple[Array, Array]]) -> Array:
-        trial, size = self.trial, self.trial.n_clusters
-        assert trial.cluster is not None
-        stages = []
-        for index, fit in enumerate(self._plain):
-            own = cluster_scores(trial, index, self._resid(index), self._cov_type in ("HC2", "HC3"))
-            if self._cov_type == "HC1":
-                nobs = fit.ols.normal.nobs[0]
-                own *= np.sqrt(size / (size - 1) * (nobs - 1) / (nobs - fit.ols.stage.n_terms))
-            stages.append(own)
-        scores = np.concatenate(stages, axis=1)
-        for correction, influence in corrections:
-            scores += correction @ sum_by(trial.cluster, influence, size)
-        return outer_sum(scores)
