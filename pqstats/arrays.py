@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-# Numbers in one temporary block: small enough to stay in cache.
-BLOCK = 2**18
+# Numbers in one temporary block: few enough for the cache, and enough to be worth numpy's overhead.
+LARGEST_BLOCK, SMALLEST_BLOCK = 2**18, 2**15
 
 
 def blocks(length: int, width: int, least: int = 64) -> list[slice]:
-    """Cut `length` items of `width` numbers each into cache-sized slices."""
-    step = max(BLOCK // max(width, 1), least)
+    """Cut `length` items of `width` numbers each into slices, small beside the whole."""
+    numbers = min(max(length * width // 16, SMALLEST_BLOCK), LARGEST_BLOCK)
+    step = max(numbers // max(width, 1), least)
     return [slice(start, start + step) for start in range(0, max(length, 1), step)]
 
 

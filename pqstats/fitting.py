@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from pqstats.arrays import Array, matvec
+from pqstats.arrays import Array, dot
 from pqstats.design.build import Design
 from pqstats.design.coder import StageCoder
 from pqstats.design.weighting import Propensity
@@ -150,9 +150,9 @@ def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> lis
 def _zero_shares(fit: StageFit) -> Array:
     ols, estimate, choice = fit.ols, fit.estimate, fit.ols.stage.choice
     effects = choice.coding.half_effects(choice.tailoring, estimate.params[:, ols.effects])
-    zero = (np.abs(effects) <= estimate.tie[:, None, None]) & choice.open_pairs
+    zero = (np.abs(effects, out=effects) <= estimate.tie[:, None, None]) & choice.open_pairs
     subjects = choice.by_profile(ols.sample.count * ols.stage.eligible)
-    return matvec(zero, subjects).sum(axis=1) / matvec(choice.open_pairs, subjects).sum(axis=1)
+    return dot(zero.sum(axis=1), subjects) / dot(choice.open_pairs.sum(axis=-2), subjects)
 
 
 def _overlap(trial: Trial, index: int, propensity: Propensity) -> Array:

@@ -26,20 +26,20 @@ class ArmCoding:
     """
 
     def __init__(self, n_arms: int, n_tailoring: int, kept: Array | None = None) -> None:
-        codes = np.eye(n_arms, n_arms - 1, k=-1)
-        codes[0] = -1.0
-        lift = np.eye(n_tailoring)[None, :, :, None] * codes[:, None, None, :]
+        self._codes = np.eye(n_arms, n_arms - 1, k=-1)
+        self._codes[0] = -1.0
+        lift = np.eye(n_tailoring)[None, :, :, None] * self._codes[:, None, None, :]
         self.n_arms = n_arms
         self.kept = np.arange(n_tailoring * (n_arms - 1)) if kept is None else kept
-        self.lift = lift.reshape(n_arms, n_tailoring, -1)[:, :, self.kept]
+        self.lift = lift.reshape(n_arms, n_tailoring, -1).take(self.kept, axis=2)
         self.first, self.second = np.array(list(combinations(range(n_arms), 2))).T
-        self.pair_lift = (self.lift[self.second] - self.lift[self.first]) / 2
-        self._codes = codes
-        self._term, self._code = np.divmod(self.kept, n_arms - 1)
+        self.pair_lift: Array = (self.lift[self.second] - self.lift[self.first]) / 2
 
     def columns(self, tailoring: Array, mix: Array) -> Array:
         """Effect columns (..., columns, subjects) of a mix of arms (..., arms, subjects)."""
-        return (self._codes.T @ mix)[..., self._code, :] * tailoring[..., self._term, :]
+        every = (self._codes.T @ mix)[..., None, :, :] * tailoring[..., None, :]
+        every = every.reshape(*every.shape[:-3], -1, every.shape[-1])
+        return every if every.shape[-2] == len(self.kept) else every.take(self.kept, axis=-2)
 
     def indicators(self, arm: Array) -> Array:
         """The mix (..., arms, subjects) that gives each subject one arm."""
@@ -54,7 +54,7 @@ class ArmCoding:
         return _apply(self.pair_lift, tailoring, psi)
 
     def open_pairs(self, is_open: Array) -> Array:
-        return is_open[..., self.first, :] & is_open[..., self.second, :]
+        return is_open.take(self.first, axis=-2) & is_open.take(self.second, axis=-2)
 
 
 def _apply(lift: Array, tailoring: Array, psi: Array) -> Array:
@@ -74,7 +74,9 @@ def best_arms(merit: Array, candidates: Array, tie: Array | float) -> Array:
 def shares(policy: Array) -> Array:
     """Relative weights (..., arms, profiles), scaled to add up to 1 over the arms."""
     weights = policy.astype(float)
-    weights /= np.einsum("...ak->...k", weights)[..., None, :]
+    # Every profile has a best arm, so only ties can make the count larger.
+    if policy.dtype != bool or np.count_nonzero(policy) * policy.shape[-2] > policy.size:
+        weights /= np.einsum("...ak->...k", weights)[..., None, :]
     return weights
 
 

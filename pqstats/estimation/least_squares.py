@@ -122,7 +122,7 @@ class LeastSquares:
     def effect_variance(self) -> Array:
         """The classical variance of each half-effect."""
         noise = self.noise[:, None, self.effects, self.effects]
-        return self.stage.choice.variances(self.pair_maps, noise)
+        return self.stage.choice.variances(self.pair_maps, noise)[:, 0]
 
     @cached_property
     def typical_se(self) -> Array:

@@ -104,7 +104,7 @@ class Optimistic(HardMax):
         choice = ols.stage.choice
         main = choice.typical_main[..., None, :, :] @ ols.to_params[:, None, : ols.stage.n_main]
         maps = main + choice.coding.lift @ ols.to_params[:, None, ols.effects]
-        bound = choice.variances(maps, 4 * ols.noise[:, None])
+        bound = choice.variances(maps, 4 * ols.noise[:, None])[:, 0]
         np.sqrt(bound, out=bound)
         bound += merit
         return super().policy(ols, bound, tie)

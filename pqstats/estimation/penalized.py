@@ -86,7 +86,7 @@ class PenalizedProblem:
     def _sum_of_rows(self, amounts: Array) -> Array:
         lift, tailoring = self._choice.coding.pair_lift, self._choice.tailoring
         by_pair = amounts[:, : self.n_effects].reshape(
-            *tailoring.shape[:-2], -1, tailoring.shape[-1]
+            *tailoring.shape[:-2], -1, self._choice.n_profiles
         )
         effects = by_pair @ transpose(tailoring)
         psi = effects.reshape(len(amounts), -1) @ lift.reshape(-1, lift.shape[2])
@@ -103,14 +103,15 @@ class PenalizedProblem:
             free = last.solve(weights, multiple)
             if last.holds(self._values(free), self.ols.tie):
                 return free
-        guess, distance = self.unpenalized, np.where(weights > 0, np.abs(self.unpenalized), np.inf)
-        distance[np.isinf(weights)] = -1.0
+        sign = np.copysign(1, self.unpenalized).astype(np.int8)
+        distance = np.abs(self.unpenalized)
+        distance[weights == 0], distance[np.isinf(weights)] = np.inf, -1.0
         size = max(FIRST_SCREEN, 4 * self._target.shape[1]) + int(
             np.isinf(weights).sum(axis=1).max()
         )
         while size < weights.shape[1]:
-            near = np.argpartition(distance, size, axis=1)[:, :size]
-            signed = np.copysign(weights, guess)
+            near = np.argpartition(distance, size, axis=1)[:, :size].copy()
+            signed = weights * sign
             np.put_along_axis(signed, near, 0.0, axis=1)
             rows = np.concatenate([self._rows(near), self._sum_of_rows(signed)[:, None]], axis=1)
             self._screen = _Screen(near, signed, ActiveSet(rows, self._target))
@@ -118,8 +119,10 @@ class PenalizedProblem:
             values = self._values(free)
             if self._screen.holds(values, self.ols.tie):
                 return free
-            guess = np.where(np.abs(values) > self.ols.tie[:, None], values, guess)
-            np.minimum(distance, np.abs(guess), out=distance, where=weights > 0)
+            positive = values > 0
+            clear = np.abs(values, out=values) > self.ols.tie[:, None]
+            np.copyto(sign, 2 * positive.view(np.int8) - 1, where=clear)
+            np.minimum(distance, values, out=distance, where=clear & (weights > 0))
             size *= 2
         return self._solver.solve(weights)
 
@@ -128,15 +131,14 @@ class _Screen:
     """A solver for the `near` values, and for the others added up under `signed` weights."""
 
     def __init__(self, near: Array, signed: Array, solver: ActiveSet) -> None:
-        self._near, self._solver = near, solver
-        self._sign, self._far = np.sign(signed), np.abs(signed)
+        self._near, self._signed, self._solver = near, signed, solver
 
     def multiple(self, weights: Array) -> Array | None:
         """The far weights over the first ones, if that is one number, as along a lasso's path."""
-        far = weights.copy()
+        far, first = weights.copy(), np.abs(self._signed)
         np.put_along_axis(far, self._near, 0.0, axis=1)
-        multiple = far.sum(axis=1) / (self._far.sum(axis=1) + 1e-300)
-        proportional = np.abs(far - multiple[:, None] * self._far) <= 1e-12 * far
+        multiple = far.sum(axis=1) / (first.sum(axis=1) + 1e-300)
+        proportional = np.abs(far - multiple[:, None] * first) <= 1e-12 * far
         return multiple if proportional.all() else None
 
     def solve(self, weights: Array, multiple: Array) -> Array:
@@ -144,4 +146,6 @@ class _Screen:
         return self._solver.solve(np.column_stack([near, multiple]))
 
     def holds(self, values: Array, tie: Array) -> bool:
-        return bool(((values * self._sign).min(axis=1) >= -tie).all())
+        tie = tie[:, None]
+        crossed = ((values < -tie) & (self._signed > 0)) | ((values > tie) & (self._signed < 0))
+        return not crossed.any()

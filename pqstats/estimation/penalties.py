@@ -37,7 +37,6 @@ class PenaltyPath:
         self.ols, self.penalty = ols, penalty
         self._problem = PenalizedProblem(ols, penalty.main)
         self._subjects = ols.subjects.reshape(len(ols.coef), -1)
-        self._size = np.abs(self._problem.unpenalized[:, : self._problem.n_effects])
         self._power = 1.0 if penalty.scad else penalty.phi + 1
         # The loss spreads over J arms as (4/J²)·Σ over pairs, while the penalty is a plain sum.
         choice = ols.stage.choice
@@ -56,7 +55,7 @@ class PenaltyPath:
         if not lam.any():
             return self.ols.rotated
         problem = self._problem
-        weights = self._weights(lam, self._size)
+        weights = self._weights(lam, problem.unpenalized)
         if not self.penalty.exact:
             return problem.ridge(
                 np.minimum(weights, 1e150) / (2 * np.abs(problem.unpenalized) + 1e-150)
@@ -68,15 +67,14 @@ class PenaltyPath:
         """SCAD is concave in |f|, so solving again with its new slopes can only improve it."""
         problem, effects = self._problem, self.ols.rotated[:, self.ols.effects]
         for _ in range(MAX_SCAD_STEPS):
-            size = np.abs(problem.values(rotated)[:, : problem.n_effects])
-            previous, rotated = rotated, problem.exact(self._weights(lam, size))
+            previous, rotated = rotated, problem.exact(self._weights(lam, problem.values(rotated)))
             if (dot(rotated - previous, rotated - previous) <= 1e-18 * dot(effects, effects)).all():
                 return rotated
         raise SolverError("The SCAD fit did not settle. Use penalty='adaptive-lasso'.")
 
-    def _weights(self, lam: Array, size: Array) -> Array:
-        """The penalty's slope at half-effects of this size, times their subjects' weight."""
-        level = lam[:, None]
+    def _weights(self, lam: Array, values: Array) -> Array:
+        """The penalty's slope at the half-effects among `values`, times their subjects' weight."""
+        level, size = lam[:, None], np.abs(values[:, : self._problem.n_effects])
         if self.penalty.scad:
             slope = np.clip((SCAD_SHAPE * level - size) / (SCAD_SHAPE - 1), 0.0, level)
             weights = self._subjects * slope

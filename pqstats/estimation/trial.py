@@ -49,10 +49,10 @@ class Choice:
     def profile_numbers(self) -> Array:
         return np.arange(self.n_profiles) if self.profile is None else self.profile
 
-    def variances(self, maps: Array, covariance: Array, profiles: slice = slice(None)) -> Array:
-        """The variance of each profile's contrast ``profile @ map``, for each of `maps`."""
-        whitened = self.tailoring_factor[..., None, :, :] @ maps
-        middle = whitened @ covariance @ transpose(whitened)
+    def variances(self, maps: Array, covariances: Array, profiles: slice = slice(None)) -> Array:
+        """The variances (batch, covariances, maps, profiles) of contrasts ``profile @ map``."""
+        whitened = (self.tailoring_factor[..., None, :, :] @ maps)[..., None, :, :, :]
+        middle = whitened @ covariances[:, :, None] @ transpose(whitened)
         return quadratic(self.tailoring_basis, middle, self.tailoring[..., profiles])
 
     def by_profile(self, values: Array) -> Array:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, outer_sum
 from pqstats.estimation.recursion import StageFit
 from pqstats.inference.freedom import inflation
 
@@ -22,13 +22,26 @@ class Block:
         self.weight = np.array([fit.ols.normal.unit_weight[:, part] for fit in plain])
         self.count = sample.count[:, part]
 
-    def scaled(self, scale: Array) -> Array:
-        """The first stages' columns (studies, terms, cells), each times its row of `scale`."""
+    def scaled(self, scale: Array, multiple: int = 1) -> Array:
+        """The first stages' columns (studies, terms, cells), each times its row of `scale`.
+
+        Zeros pad the number of terms to a `multiple`.
+        """
         slices = self._trial.slices[: len(scale)]
-        columns = np.empty((len(self.count), slices[-1].stop, self.count.shape[1]))
+        terms = slices[-1].stop
+        columns = np.empty((len(self.count), terms + -terms % multiple, self.count.shape[1]))
+        columns[:, terms:] = 0.0
         for x, own, rows in zip(self.x, scale, slices):
             np.multiply(x, own[:, None], out=columns[:, rows])
         return columns
+
+    def meat(self, scale: Array, shifts: Iterable[tuple[Array, Array]] = ()) -> Array:
+        """The cross-products of the `scaled` columns, plus each of `shifts`' slope @ influence."""
+        # BLAS works on four rows at a time, and is a quarter slower where some are left over.
+        scores, terms = self.scaled(scale, multiple=4), self._trial.slices[-1].stop
+        for slope, influence in shifts:
+            scores[:, :terms] += slope @ influence[:, self.part]
+        return outer_sum(scores)[:, :terms, :terms]
 
     def loading(self, reward: int) -> Array:
         """How much of a reward is in each stage's response."""

@@ -121,7 +121,7 @@ def _irregular_share(fits: list[StageFit]) -> Array:
             small_sample = normal.nobs / np.maximum(normal.nobs - ols.stage.n_terms, 1)
             meat = gram(ols.stage.x, squares * small_sample[:, None])
             noise = normal.root @ meat @ transpose(normal.root)
-        variance = choice.variances(ols.pair_maps, noise[:, None, ols.effects, ols.effects])
+        variance = choice.variances(ols.pair_maps, noise[:, None, ols.effects, ols.effects])[:, 0]
         with_best = fit.policy[:, choice.coding.first] | fit.policy[:, choice.coding.second]
         unclear = ols.half_effects**2 <= ndtri(1 - PRETEST / 2) ** 2 * variance
         irregular = (unclear & with_best & choice.open_pairs).any(axis=1)

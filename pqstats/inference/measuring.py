@@ -58,7 +58,10 @@ def _bias(sandwich: Sandwich, fit: list[StageFit], plain: int) -> tuple[Array, A
     forms = np.empty((*nets.shape, size))
     for index, (stage, own) in enumerate(zip(fit[1:], trial.slices[1:])):
         effects = slice(own.start + stage.ols.stage.n_main, own.stop)
-        covariances = [c[:, plain, effects, effects] for c in (sandwich.covariance, sandwich.floor)]
+        covariances = np.stack(
+            [own[:, plain, effects, effects] for own in (sandwich.covariance, sandwich.floor)],
+            axis=1,
+        )
         net, form = allowance(stage, sandwich.carried[index], covariances)
         bread = sandwich.bread[..., : own.start]
         nets[:, index] = trial.sense * matvec(bread, net)

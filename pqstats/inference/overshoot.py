@@ -10,17 +10,15 @@ from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 
 
-def profile_overshoot(fit: StageFit, covariances: list[Array], profiles: slice) -> Array:
+def profile_overshoot(fit: StageFit, covariances: Array, profiles: slice) -> Array:
     """Bound, for some profiles, how far the fitted max Q lies above the true one on average.
 
-    `covariances` holds the sandwich and its floor for the stage's effect coefficients.
+    `covariances` (studies, 2, terms, terms) holds the effects' sandwich and its floor.
     """
     ols, choice = fit.ols, fit.ols.stage.choice
     coding = choice.coding
     maps = coding.pair_lift @ ols.stage.basis[..., None, ols.effects, ols.effects]
-    se = np.sqrt(
-        np.maximum(*(choice.variances(maps, own[:, None], profiles) for own in covariances))
-    )
+    se = np.sqrt(choice.variances(maps, covariances, profiles).max(axis=1))
     effects = coding.half_effects(choice.tailoring[..., profiles], ols.params[:, ols.effects])
     # The true gap may be `margin` SEs smaller than it looks. With more effect terms the overshoot
     # is larger beside the SE of its mean, so what the bound misses of it has to be smaller.
@@ -33,7 +31,7 @@ def profile_overshoot(fit: StageFit, covariances: list[Array], profiles: slice) 
     return 2 * np.einsum("bpk,bpk,bpk->bk", with_best, se, excess)
 
 
-def allowance(fit: StageFit, carried: Array, covariances: list[Array]) -> tuple[Array, Array]:
+def allowance(fit: StageFit, carried: Array, covariances: Array) -> tuple[Array, Array]:
     """Summarise a stage's overshoot for all contrasts of the earlier estimating equations.
 
     A subject's overshoot depends on the tailoring variables alone, so only the part of a

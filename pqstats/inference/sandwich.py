@@ -13,7 +13,7 @@ from itertools import product
 
 import numpy as np
 
-from pqstats.arrays import Array, blocks, outer_sum, transpose
+from pqstats.arrays import Array, blocks, transpose
 from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 from pqstats.inference.block import Block
@@ -54,9 +54,11 @@ class Sandwich:
         for stage, own in zip(self._plain, trial.slices):
             bread[..., own, own] = stage.ols.normal.gram[:, None]
         corrections = self._nuisance_corrections()
+        self._inflation: list[Array] = []
         for block in self._blocks():
             self._add_jacobian(block, bread)
             self._add_meat(block, corrections)
+            self._inflation.append(inflation(block.at_last_stage(block.leverage)))
         if trial.cluster is not None:
             self.covariance[0] = cluster_meat(fits, corrections, cov_type)
         for fit in reversed(range(len(fits))):
@@ -68,13 +70,9 @@ class Sandwich:
     def reliance(self) -> Iterator[Reliance]:
         """For each block of cells, how the estimating equations move with the outcomes."""
         cluster = self.trial.cluster
-        for block in self._blocks():
-            yield Reliance(
-                block.scaled(block.reach),
-                block.count,
-                inflation(block.at_last_stage(block.leverage)),
-                None if cluster is None else cluster[block.part],
-            )
+        for block, inflated in zip(self._blocks(), self._inflation):
+            own = None if cluster is None else cluster[block.part]
+            yield Reliance(block.scaled(block.reach), block.count, inflated, own)
 
     def _blocks(self) -> Iterable[Block]:
         if len(self._parts) == 1:
@@ -104,19 +102,16 @@ class Sandwich:
                 earlier *= ~eligible
 
     def _add_meat(self, block: Block, corrections: list[tuple[Array, Array]]) -> None:
-        self.floor[:, 0] += outer_sum(block.scaled(block.floor_scale()))
+        self.floor[:, 0] += block.meat(block.floor_scale())
         if self.trial.cluster is not None:
             return
         for fit, scale in enumerate(block.scales(self._fits, self._cov_type)):
-            if fit >= len(self._fits):
+            if fit < len(self._fits):
+                shifts = [(slope[fit], influence) for slope, influence in corrections]
+                self.covariance[:, fit] += block.meat(scale, shifts)
+            else:
                 # The spread within cells is the same for every fit.
-                self.covariance += outer_sum(block.scaled(scale))[:, None]
-                continue
-            scores = block.scaled(scale)
-            for correction, influence in corrections:
-                scores += correction[fit] @ influence[:, block.part]
-            self.covariance[:, fit] += outer_sum(scores)
-            del scores
+                self.covariance += block.meat(scale)[:, None]
 
     def _nuisance_corrections(self) -> list[tuple[Array, Array]]:
         """For each probability model, the equations' slope in its parameters, and its influence."""
