@@ -1,5 +1,6 @@
 """Time and memory against hand-written smf.ols fits: python -m tests.benchmarks [section ...]"""
 
+import compileall
 import io
 import os
 import subprocess
@@ -167,13 +168,15 @@ def growth():
 
 
 def imports():
+    # An installed package has its bytecode, and a checkout may not.
+    compileall.compile_dir(pqstats.__path__[0], quiet=1)
     modules = "pqstats", "statsmodels.formula.api"
     tasks = [
         partial(subprocess.run, [sys.executable, "-c", f"import {m}"], check=True) for m in modules
     ]
-    ours, theirs = best_times(*tasks, seconds=15)
+    ours, theirs = best_times(*tasks, seconds=60)
     print_header(["`import pqstats`, ms", "`import statsmodels.formula.api`, ms", "Ratio"])
-    print_row([f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{ours / theirs:.2f}"])
+    print_row([f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{ours / theirs:.3f}"])
 
 
 SECTIONS = {
