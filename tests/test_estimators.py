@@ -126,6 +126,51 @@ def test_merging_equal_rows_changes_nothing(monkeypatch, options, groups):
     assert_same_fit(merged.fit(**options), separate.fit(**options))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"groups": "site"},
+        {"weights": "w"},
+        {"propensity": [["p", "q"], None, None]},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::pqstats.DroppedRowsWarning")
+def test_merging_equal_rows_changes_no_regimes_value(monkeypatch, options):
+    frame, rng = three_stages(12_000, discrete=True), np.random.default_rng(1)
+    frame["site"], frame["w"], frame["other"] = rng.integers(1, [5, 3, 3], (len(frame), 3)).T
+    frame["p"] = np.where(frame.other == 1, 0.45, 0.55)
+    frame = frame.assign(q=1 - frame.p, Y=frame.Y.mask(frame.index % 50 == 0))
+    # Neither the strata nor the rule's column is in the model.
+    by, regimes = ["other", None, None], {"fixed": [1, "b", 1], "rule": [1, "a", 2 * frame.w - 3]}
+
+    def tables():
+        fit = pqstats.pql(data=frame, **THREE_STAGES, **options).fit()
+        values = [
+            fit.regime_values(regimes, by=by),
+            fit.regime_values(regimes, method="ipw"),
+            fit.embedded_regimes(by=by),
+            fit.cross_fitted_value(regimes, folds=3),
+        ]
+        cells = values[0]._evaluator.trial.n_cells
+        return cells, [table for own in values for table in (own.table(), own.contrasts())]
+
+    cells, merged = tables()
+    monkeypatch.setattr(build, "_cells", lambda *arguments: None)
+    rows, separate = tables()
+    assert cells < rows / 2
+    for left, right in zip(merged, separate):
+        pd.testing.assert_frame_equal(left, right, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_regimes_that_agree_show_no_difference(seed):
+    frame = pqstats.simulation.Setting([0, 0, 1, 0, 1, 0, 0]).sample(3000, seed)
+    fit = pqstats.pql(data=frame, **pqstats.simulation.setting(1).model).fit()
+    contrast = fit.cross_fitted_value([1, 1]).contrasts().iloc[0]
+    assert (contrast.estimate, contrast.pvalue) == (0, 1)
+
+
 @settings(max_examples=25)
 @given(
     seed=st.integers(0, 10**6),

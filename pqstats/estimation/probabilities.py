@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, spread, sum_by
+from pqstats.arrays import Array, spread
 from pqstats.estimation.basis import orthonormal_span
 
 # Information per row, on orthonormal columns, below which a direction is flat.
@@ -73,13 +73,6 @@ def fit_logit(rows: Array, x: Array, outcome: Array) -> LogitModel:
         fitted = model.predict(params).T
     probability = np.array([1 - fitted, fitted]) if len(levels) == 2 else fitted
     return LogitModel(rows, levels, span, codes == np.arange(len(levels))[:, None], probability)
-
-
-def stratum_shares(stratum: Array, arm: Array, weight: Array, n_arms: int) -> Array:
-    """The share (arms, strata) of each stratum's weight that was given each arm."""
-    n_strata = int(stratum.max()) + 1
-    totals = sum_by(arm * n_strata + stratum, weight, n_arms * n_strata).reshape(n_arms, -1)
-    return totals / np.maximum(totals.sum(axis=0), 1e-300)
 
 
 def overlap_weights(probability: Array, arm: Array) -> tuple[Array, Array]:

@@ -33,8 +33,8 @@ class Sample:
 
     Parameters
     ----------
-    counts : (batch, rows), optional
-        How often each row is drawn.
+    counts : (batch, rows) or (batch, cells), optional
+        How often each row, or each whole cell, is drawn.
     anchors : list of arrays, optional
         Per stage, coefficients to fall back on in directions that a resample leaves undetermined.
     """
@@ -43,10 +43,12 @@ class Sample:
         self, trial: Trial, counts: Array | None = None, anchors: list[Array] | None = None
     ) -> None:
         self.trial, self.anchors, self.resampled = trial, anchors, counts is not None
-        self.count = np.atleast_2d(trial.count) if counts is None else counts
-        self.mean, self.scatter = trial.mean, trial.scatter
-        if counts is not None and trial.cell is not None:
+        self.count, self.mean, self.scatter = np.atleast_2d(trial.count), trial.mean, trial.scatter
+        if counts is not None and counts.shape[1] > trial.n_cells:
             self.count, self.mean, self.scatter = _cell_moments(trial, counts)
+        elif counts is not None:
+            self.count = counts * trial.count
+            self.scatter = None if trial.scatter is None else counts * trial.scatter
         self._normal: dict[int, Normal] = {}
 
     def normal(self, index: int) -> Normal:

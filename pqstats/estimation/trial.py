@@ -157,34 +157,40 @@ class Trial:
     def on_rows(self, values: Array) -> Array:
         return values if self.cell is None else values.take(self.cell, axis=-1)
 
-    def units(self) -> tuple[Array, int]:
-        """What is sampled independently: each row's unit, and the number of units."""
-        if self.cluster is None:
-            return np.arange(self.n_rows), self.n_rows
-        return self.on_rows(self.cluster), self.n_clusters
+    @property
+    def n_units(self) -> int:
+        return self.n_clusters or self.n_rows
 
-    def unmerged(self) -> Trial:
-        """The same study with a cell for each row."""
-        if self.cell is None:
-            return self
-        rows = self.on_rows
+    def units(self) -> Array:
+        """What is sampled independently: each row's cluster, or else the row itself."""
+        return np.arange(self.n_rows) if self.cluster is None else self.on_rows(self.cluster)
+
+    def split(self, cell: Array, first: Array) -> Trial:
+        """The same study in finer cells, which are numbered in the order of their `first` rows."""
+        assert self.cell is not None
+        parent = self.cell[first]
         stages = [
             replace(
                 stage,
-                x=rows(stage.x),
-                weight=rows(stage.weight),
-                eligible=rows(stage.eligible),
+                x=stage.x.take(parent, axis=1),
+                weight=stage.weight[parent],
+                eligible=stage.eligible[parent],
                 decision=stage.decision
                 and replace(
                     stage.choice,
-                    profile=rows(stage.choice.profile_numbers),
-                    arm=rows(stage.choice.arm),
+                    profile=stage.choice.profile_numbers[parent],
+                    arm=stage.choice.arm[parent],
                 ),
             )
             for stage in self.stages
         ]
-        cluster = None if self.cluster is None else rows(self.cluster)
-        return replace(self, stages=stages, cell=None, count=np.ones(self.n_rows), cluster=cluster)
+        return replace(
+            self,
+            stages=stages,
+            cell=None if len(first) == self.n_rows else cell,
+            count=np.bincount(cell).astype(float),
+            cluster=None if self.cluster is None else self.cluster[parent],
+        )
 
     def _by_cell(self, values: Array) -> Array:
         assert self.cell is not None

@@ -86,7 +86,7 @@ def draw_folds(unit: Array, used: Array, folds: int, rng: np.random.Generator) -
 def cross_validate(ols: LeastSquares, penalty: Penalty, grid: Array, seed: int) -> Array:
     """The mean squared error of held-out predictions at each λ."""
     trial, stage = ols.sample.trial, ols.stage
-    unit, used = trial.units()[0], trial.on_rows(stage.eligible)
+    unit, used = trial.units(), trial.on_rows(stage.eligible)
     folds = min(FOLDS, int(np.count_nonzero(np.bincount(unit, used))))
     if folds < 2:
         raise DataError("lam='cv' needs at least two clusters at each stage. Use lam='auto'.")

@@ -30,7 +30,7 @@ class Resampler:
 
     def __init__(self, trial: Trial, method: HardMax, observed: bool, params: Array) -> None:
         self.trial, self._method, self._observed, self.params = trial, method, observed, params
-        self._unit, self.n_units = trial.units()
+        self.n_units = trial.n_units
         plain = recurse(Sample(trial), HardMax(), observed)
         self._anchors = [fit.ols.coef[0] for fit in plain]
         self.irregular = float(_irregular_share(plain)[0])
@@ -84,7 +84,7 @@ class Resampler:
         counts = np.bincount(flat.ravel(), minlength=len(picks) * self.n_units).astype(float)
         counts = counts.reshape(len(picks), -1)
         if self.trial.cluster is not None:
-            counts = counts.take(self._unit, axis=1)
+            counts = counts.take(self.trial.cluster, axis=1)
         return Sample(self.trial, counts, self._anchors)
 
     def _refit(self, picks: Array) -> Draws:

@@ -1,56 +1,26 @@
 """The value of a regime, by inverse probability weighting and its augmented form.
 
-Everything here works on a trial with one cell per row.
+A cell's rows agree in everything here but their rewards. Arrays hold the value for one of them.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 
-from pqstats.arrays import Array, sum_by
+from pqstats.arrays import Array, outer_sum, sum_by
 from pqstats.errors import DataError
 from pqstats.estimation.arms import recommended_arm
 from pqstats.estimation.methods import Following, HardMax
-from pqstats.estimation.probabilities import stratum_shares
 from pqstats.estimation.recursion import StageFit, recurse
 from pqstats.estimation.sample import Sample
-from pqstats.estimation.trial import Nuisance, Trial
+from pqstats.estimation.trial import Trial
+from pqstats.inference.assignment import Assignment
+from pqstats.inference.block import Block
 from pqstats.inference.freedom import Reliance
 from pqstats.inference.intervals import Evidence
-
-
-@dataclass
-class Assignment:
-    """How one stage's arms were assigned. Rows with no choice have probability 1."""
-
-    probability: Array  # (rows,), of the arm given
-    leverage: Array | float = 0.0
-    models: list[Nuisance] = field(default_factory=list)  # slopes are of the log probability
-    stratum: Array | None = None  # where probabilities are the shares within these strata
-
-    @classmethod
-    def from_shares(cls, trial: Trial, index: int, stratum: Array) -> Assignment:
-        stage, arm = trial.stages[index], trial.stages[index].choice.arm
-        n_arms, weight = stage.choice.coding.n_arms, trial.stages[0].weight * stage.eligible
-        shares = stratum_shares(stratum, arm, weight, n_arms)[arm, stratum]
-        cell = stratum * n_arms + arm
-        leverage = weight / (np.bincount(cell, weight)[cell] + 1e-300)
-        return cls(np.where(stage.eligible, shares, 1.0), leverage, stratum=stratum)
-
-    def correction(self, trial: Trial, index: int, slope: Array) -> Array | float:
-        """Each row's influence through the probabilities, given the slope in each one's log."""
-        if self.stratum is None:
-            return sum((model.log_slope @ slope) @ model.influence for model in self.models)
-        stage, stratum = trial.stages[index], self.stratum
-        weight, slope = trial.stages[0].weight * stage.eligible, slope * stage.eligible
-        cell = stratum * stage.choice.coding.n_arms + stage.choice.arm
-        own, shared = (
-            np.bincount(g, slope) / (np.bincount(g, weight) + 1e-300) for g in (cell, stratum)
-        )
-        return weight * (own[cell] - shared[stratum])
 
 
 @dataclass
@@ -59,28 +29,23 @@ class Scored:
 
     estimate: float
     followers: int
-    influence: Array  # (units,), inflated for leverage
-    slopes: Array  # (rows,): the estimate's derivative in each outcome
+    influence: Array  # its squares add up to the variance, inflated for leverage
+    slopes: Array  # (cells,): the estimate's derivative in each outcome
 
 
 class Evaluator:
-    """Scores regimes. A regime maps each stage to the arm (rows,) that it gives each row."""
+    """Scores regimes. A regime maps each stage to the arm (cells,) that it gives each cell."""
 
     def __init__(self, trial: Trial, assignments: list[Assignment]) -> None:
         self.trial, self._assignments = trial, dict(enumerate(assignments, 1))
         self._sample = Sample(trial)
         self._plain = recurse(self._sample, HardMax(), True)
-        self._weight = trial.stages[0].weight / trial.stages[0].weight.sum()
-        self._variance, self._cell_leverage, self._model_leverage = np.zeros((3, trial.n_rows))
-        for index, (stage, fit) in enumerate(zip(trial.stages, self._plain)):
-            who = stage.eligible
-            self._variance[who] = fit.ols.scale[0]
-            self._model_leverage[who] = (stage.weight * np.einsum("ic,ic->c", stage.x, stage.x))[
-                who
-            ]
-            if index:
-                leverage = np.broadcast_to(assignments[index - 1].leverage, who.shape)
-                self._cell_leverage[who] = leverage[who]
+        self._weight = trial.stages[0].weight / (trial.stages[0].weight @ trial.count)
+        self._scatter_roots = [root[:, 0] for root in trial.scatter_roots()]
+        block = Block(self._plain, slice(None))
+        self._variance = block.variance[0]
+        self._model_leverage = block.at_last_stage(block.leverage)[0]
+        self._cell_leverage = block.at_last_stage([0.0, *(own.leverage for own in assignments)])[0]
 
     def score(self, regime: dict[int, Array], augmented: bool) -> Scored:
         if not augmented:
@@ -92,10 +57,16 @@ class Evaluator:
 
     def cross_fit(
         self, method: HardMax, observed: bool, fold: Array, others: list[dict[int, Array]]
-    ) -> list[Scored]:
-        """Score the regime learned without each row's fold, and `others` in the same way."""
-        trial, rows = self.trial, np.arange(self.trial.n_rows)
-        counts = (fold != np.arange(fold.max() + 1)[:, None]).astype(float)
+    ) -> list[list[Scored]]:
+        """Score the regime learned without each cell's fold, and `others` in the same way.
+
+        `fold` is (splits, cells), and the result has a list for each split.
+        """
+        trial, folds = self.trial, fold.max() + 1
+        counts = (
+            (fold[:, None] != np.arange(folds)[:, None]).reshape(-1, trial.n_cells).astype(float)
+        )
+        without = fold + folds * np.arange(len(fold))[:, None], np.arange(trial.n_cells)
         sample = Sample(trial, counts, [fit.ols.without_effects for fit in self._plain])
         plain = recurse(sample, HardMax(), observed)
         last, learned = plain[-1].ols, {}
@@ -108,18 +79,22 @@ class Evaluator:
             )
             arm = recommended_arm(merit, tiebreak, choice.is_open, own.estimate.tie[:, None, None])
             learned[own.ols.index] = choice.on_cells(arm)
-        scored = []
+        splits: list[list[Scored]] = [[] for _ in fold]
         for regime in [learned, *others]:
             arms = {index: np.broadcast_to(arm, counts.shape) for index, arm in regime.items()}
             fits = recurse(sample, Following(arms), True, last)
-            held_out = {index: arm[fold, rows] for index, arm in arms.items()}
-            q = {index: _q(fits, index)[fold, rows] for index in arms}
-            scored.append(self._score(held_out, q, np.zeros(trial.n_rows)))
-        return scored
+            held_out = zip(*(arm[without] for arm in arms.values()))
+            fitted = zip(*(_q(fits, index)[without] for index in arms))
+            for scored, given, q in zip(splits, held_out, fitted):
+                scored.append(self._score(dict(zip(arms, given)), dict(zip(arms, q)), 0.0))
+        return splits
 
     def evidence(self, splits: list[list[Scored]], contrasts: Array) -> Evidence:
         """For `contrasts` (contrasts, regimes) of regimes scored on one or more splits."""
-        estimates = np.array([[own.estimate for own in split] for split in splits]) @ contrasts.T
+        values = np.array([[own.estimate for own in split] for split in splits])
+        estimates = values @ contrasts.T
+        # Regimes that treat everyone alike differ by rounding error alone, which is no evidence.
+        estimates[np.abs(estimates) < 1e-13 * np.abs(self.trial.mean).max()] = 0.0
         sandwich, floor, df = np.mean([self._spread(split, contrasts) for split in splits], axis=0)
         se = np.sqrt(np.array([sandwich, floor]) + estimates.var(axis=0))
         nothing = np.zeros_like(se)
@@ -128,16 +103,17 @@ class Evaluator:
     def _spread(self, scored: list[Scored], contrasts: Array) -> Array:
         influence = np.array([own.influence for own in scored])
         slopes = np.array([own.slopes for own in scored])
-        products = np.array([influence @ influence.T, (slopes * self._variance) @ slopes.T])
+        floor = slopes * np.sqrt(self._variance * self.trial.count)
+        products = np.array([outer_sum(influence), outer_sum(floor)])
         variances = np.maximum(np.einsum("ci,vij,cj->vc", contrasts, products, contrasts), 0.0)
         inflation = 1 / (1 - np.minimum(self._cell_leverage, 0.5))
         df = Reliance(slopes, self.trial.count, inflation, self.trial.cluster).df(contrasts)
-        return np.array([*variances, np.minimum(df, self.trial.units()[1] - 1)])
+        return np.array([*variances, np.minimum(df, self.trial.n_units - 1)])
 
     def _score(
-        self, regime: dict[int, Array], q: dict[int, Array] | None, leverage: Array
+        self, regime: dict[int, Array], q: dict[int, Array] | None, leverage: Array | float
     ) -> Scored:
-        trial = self.trial
+        trial, count, mean = self.trial, self.trial.count, self.trial.mean[:, 0]
         ratios = {}
         for index, assignment in self._assignments.items():
             stage = trial.stages[index]
@@ -149,37 +125,46 @@ class Evaluator:
                 "No patient followed the learned regime, so its value cannot be checked. That "
                 "needs more patients, or fewer stages and arms."
             )
-        slopes = reached[-1] / (reached[-1].sum() if q is None else 1.0)
+        slopes = reached[-1] / (reached[-1] @ count if q is None else 1.0)
+        by_reward = [slopes if q is None else reached[index] for index in trial.reward_stages]
         if q is None:
-            outcome = trial.rewards.sum(axis=0)
-            estimate = slopes @ outcome
+            outcome = mean.sum(axis=0)
+            estimate = (slopes * count) @ outcome
             direct = slopes * (outcome - estimate)
             by_stage = dict.fromkeys(ratios, -direct)
         else:
-            rewards, value, by_stage = dict(zip(trial.reward_stages, trial.rewards)), 0.0, {}
+            rewards, value, by_stage = dict(zip(trial.reward_stages, mean)), 0.0, {}
             for index in reversed(ratios):
                 value = value + rewards.get(index, 0.0)
                 surprise = ratios[index] * (value - q[index]) * trial.stages[index].eligible
                 value = np.where(trial.stages[index].eligible, q[index] + surprise, value)
                 by_stage[index] = -reached[index - 1] * surprise
-            estimate = self._weight @ value
+            estimate = (self._weight * count) @ value
             direct = self._weight * (value - estimate)
         influence = direct.copy()
         for index, assignment in self._assignments.items():
             influence += assignment.correction(trial, index, by_stage[index])
         for dropout in (nuisance for nuisance in trial.nuisances if 0 in nuisance.stages):
             influence += (dropout.log_slope @ direct) @ dropout.influence
-        share = slopes / slopes.sum()
-        if trial.cluster is None:
-            influence /= np.sqrt(1 - np.minimum(np.maximum(leverage * (share > 0), share), 0.5))
-        else:
-            influence, share = sum_by(trial.cluster, np.array([influence, share]), trial.n_clusters)
-            influence /= 1 - np.minimum(share, 0.5)
-        return Scored(float(estimate), int(np.count_nonzero(slopes)), influence, slopes)
+        influence = self._by_unit(influence, by_reward, slopes / (slopes @ count), leverage)
+        return Scored(float(estimate), int(count @ (slopes != 0)), influence, slopes)
+
+    def _by_unit(
+        self, at_mean: Array, by_reward: list[Array], share: Array, leverage: Array | float
+    ) -> Array:
+        """Turn the influence of a cell's mean row, and its slopes, into `Scored.influence`."""
+        trial = self.trial
+        if trial.cluster is not None:
+            totals = np.array([at_mean, share]) * trial.count
+            influence, share = sum_by(trial.cluster, totals, trial.n_clusters)
+            return influence / (1 - np.minimum(share, 0.5))
+        within = [(root * by_reward).sum(axis=0) for root in self._scatter_roots]
+        room = 1 - np.minimum(np.maximum(leverage * (share > 0), share), 0.5)
+        return (np.array([at_mean * np.sqrt(trial.count), *within]) / np.sqrt(room)).ravel()
 
 
 def _q(fits: list[StageFit], index: int) -> Array:
-    """Fitted Q (batch, rows) at the regime's arm: what the stage hands back, less its residual."""
+    """Fitted Q (batch, cells) at the regime's arm: what the stage hands back, less its residual."""
     sample, earlier = fits[index].ols.sample, fits[index - 1].ols.response
     reward = dict(zip(sample.trial.reward_stages, sample.mean)).get(index - 1, 0.0)
     return earlier - reward - fits[index].resid()

@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pqstats.design.regimes import Regime, RegimeDesign
+from pqstats.arrays import Array
+from pqstats.design.arguments import per_stage
+from pqstats.design.assignment import assignments
+from pqstats.design.regimes import Regime, Rules, embedded, on_cells, read_rules
+from pqstats.design.strata import Strata
 from pqstats.errors import listing
 from pqstats.estimation.tuning import draw_folds, split_count
 from pqstats.inference.regimes import Evaluator, Scored
@@ -96,54 +100,60 @@ class RegimeValues:
 
 
 def given_values(results: PQLResults, regimes: Any, method: str, by: Any) -> RegimeValues:
-    design = _design(results, by)
-    return _values(results, design, _read(design, regimes, results), method)
+    return _values(results, *_prepare(results, by, _read(results, regimes), []), method)
 
 
 def embedded_values(results: PQLResults, method: str, by: Any) -> RegimeValues:
-    design = _design(results, by)
-    return _values(results, design, design.embedded(), method)
+    strata = _prepare(results, by, {}, [])[0]
+    return _values(results, strata, embedded(strata), method)
 
 
 def cross_fitted_values(
     results: PQLResults, against: Any, folds: int, seed: int, by: Any
 ) -> RegimeValues:
-    design, fit = _design(results, by), results._record
-    others = {} if against is None else _read(design, against, results)
-    trial, rng = design.trial, np.random.default_rng(check_count("seed", seed, 0))
-    unit, n_units = trial.units()
-    check_count("folds", folds, 2, min(n_units, 50))
-    evaluator, splits = Evaluator(trial, design.assignments()), []
-    for _ in range(split_count(trial.n_rows, most=10)):
-        fold = draw_folds(unit, trial.stages[-1].eligible, folds, rng)
-        splits.append(
-            evaluator.cross_fit(fit.method(), fit.options.observed, fold, [*others.values()])
-        )
+    trial, fit = results.model._design.trial, results._record
+    rng = np.random.default_rng(check_count("seed", seed, 0))
+    check_count("folds", folds, 2, min(trial.n_units, 50))
+    unit, used = trial.units(), trial.on_rows(trial.stages[-1].eligible)
+    drawn = [draw_folds(unit, used, folds, rng) for _ in range(split_count(trial.n_rows, most=10))]
+    strata, others = _prepare(
+        results, by, {} if against is None else _read(results, against), drawn
+    )
+    evaluator = Evaluator(strata.trial, assignments(strata))
+    fold = np.array([own[strata.first] for own in drawn])
+    splits = evaluator.cross_fit(fit.method(), fit.options.observed, fold, [*others.values()])
     return RegimeValues([LEARNED, *others], results.model.endog_names, evaluator, splits)
 
 
-def _design(results: PQLResults, by: Any) -> RegimeDesign:
-    return RegimeDesign(results.model._design, results.model._rows, by)
-
-
-def _read(design: RegimeDesign, regimes: Any, results: PQLResults) -> dict[str, Regime]:
+def _read(results: PQLResults, regimes: Any) -> dict[str, Rules]:
+    design, table = results.model._design, results.model._rows
     if isinstance(regimes, Mapping):
         if not regimes:
             raise ValueError("regimes is empty. Name at least one regime.")
-        return {name: design.regime(rules) for name, rules in regimes.items()}
-    regime = design.regime(regimes)
-    rules = regimes if isinstance(regimes, list | tuple) else [regimes]
+        return {name: read_rules(design, table, entries) for name, entries in regimes.items()}
+    rules = read_rules(design, table, regimes)
     words = [
-        f"{stage.coder.treatment} {'by rule' if callable(rule) or np.ndim(rule) else f'= {rule}'}"
-        for stage, rule in zip(results._record.stages, rules)
+        f"{coder.treatment} {'by rule' if callable(entry) or np.ndim(entry) else f'= {entry}'}"
+        for coder, entry in zip(design.coders, per_stage("A regime", regimes, len(rules)))
     ]
-    return {"; ".join(words): regime}
+    return {"; ".join(words): rules}
+
+
+def _prepare(
+    results: PQLResults, by: Any, named: dict[str, Rules], folds: list[Array]
+) -> tuple[Strata, dict[str, Regime]]:
+    """Cells whose rows agree in their folds and in the regimes' arms, and the regimes on them."""
+    arms = [
+        rule + 1 for own in named.values() for rule in own.values() if not isinstance(rule, int)
+    ]
+    strata = Strata(results.model._design, results.model._rows, by, [*folds, *arms])
+    return strata, {name: on_cells(strata, rules) for name, rules in named.items()}
 
 
 def _values(
-    results: PQLResults, design: RegimeDesign, regimes: dict[str, Regime], method: str
+    results: PQLResults, strata: Strata, regimes: dict[str, Regime], method: str
 ) -> RegimeValues:
     check_choice("method", method, ("aipw", "ipw"))
-    evaluator = Evaluator(design.trial, design.assignments())
+    evaluator = Evaluator(strata.trial, assignments(strata))
     scored = [evaluator.score(regime, method == "aipw") for regime in regimes.values()]
     return RegimeValues(list(regimes), results.model.endog_names, evaluator, [scored])

@@ -1,0 +1,50 @@
+"""The probability with which each patient was given their arm, for the values of regimes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pqstats.arrays import spread, sum_by
+from pqstats.design.strata import Strata, codes_of
+from pqstats.errors import DataError, listing
+from pqstats.estimation.trial import Nuisance
+from pqstats.inference.assignment import Assignment
+
+# Shares are taken within finer strata only where each open arm has this many patients in each.
+SMALLEST_CELL = 2
+
+
+def assignments(strata: Strata) -> list[Assignment]:
+    """For each stage, its propensities or else the arms' shares in the finest usable strata."""
+    return [_from_propensity(strata, k) or _from_shares(strata, k) for k in strata.numbers]
+
+
+def _from_propensity(strata: Strata, number: int) -> Assignment | None:
+    propensity, given = strata.design.propensities[number - 1], strata.given_probability(number)
+    if propensity is None or given is None:
+        return None
+    who, size = strata.trial.stages[number].eligible, strata.rows[number].size
+    models = [
+        Nuisance(spread(model.influence(size), who), spread(model.score(size), who), (number,))
+        for model in propensity.models
+    ]
+    return Assignment(given[strata.first], models=models)
+
+
+def _from_shares(strata: Strata, number: int) -> Assignment:
+    trial, rows, by = strata.trial, strata.rows[number], strata.by[number]
+    stage, history = trial.stages[number], by + strata.history[number]
+    choice, n_arms = stage.choice, stage.choice.coding.n_arms
+    needed = choice.on_cells(choice.is_open) & stage.eligible
+    candidates = [(history + strata.tailoring[number], SMALLEST_CELL), (history, 1), (by, 1)]
+    for names, least in candidates:
+        stratum, size = strata.groups(number, [codes_of(rows[name]) for name in names])
+        patients = sum_by(choice.arm * size + stratum, trial.count * stage.eligible, n_arms * size)
+        is_scarce = (patients < least).reshape(n_arms, size)
+        if not np.any(is_scarce.take(stratum, axis=1) & needed):
+            return Assignment.from_shares(trial, number, stratum)
+    raise DataError(
+        f"Stage {number}: an open arm was given to nobody in some group"
+        f"{' of ' + listing(by) if by else ''}, so its probability is unknown. Use fewer "
+        "columns in by, or give propensity or available."
+    )
