@@ -80,10 +80,10 @@ class Uncertainty:
             se = np.sqrt(quadratic(basis, self.sandwich[:1, terms, terms], contrasts))
             return Evidence(centre[:1], se, df[None], np.zeros_like(se), np.zeros_like(se))
         assert self.bias_net is not None and self.bias_form is not None and self.coef_df is not None
-        forms = np.concatenate(
-            [own[:, terms, terms] for own in (self.sandwich, self.floor, self.bias_form)]
+        forms, fits = (self.sandwich, self.floor, self.bias_form), len(centre)
+        roots = np.sqrt(
+            np.concatenate([quadratic(basis, own[:, terms, terms], contrasts) for own in forms])
         )
-        roots, fits = np.sqrt(quadratic(basis, forms, contrasts)), len(centre)
         net = self.bias_net[:, terms] @ basis.T @ contrasts
         total = np.maximum(roots[2 * fits :], np.abs(net)).sum(axis=0)
         below, above, dfs = np.zeros((3, 2 * fits, len(df)))
