@@ -9,9 +9,12 @@ import patsy
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from pqstats import DataError, DroppedRowsWarning, pql
+from pqstats.design.formulas import parse
 from tests.support import assert_same_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pqstats.DroppedRowsWarning")
@@ -202,6 +205,32 @@ def test_designs_are_patsys(clean, terms):
     assert list(results.params.index) == list(x)
     assert_allclose(results.params, np.linalg.lstsq(x, clean.R2, rcond=None)[0], atol=1e-9)
     assert_allclose(results.predict(clean[:2]), results.predict()[:2])
+
+
+PIECES = ["a", "b", "c", "a:b", "b * c", "(a + d)", "(c - 1)", "(0 + d)", "0", "1", "-1", "a / d"]
+
+
+@given(st.lists(st.tuples(st.sampled_from("+++-"), st.sampled_from(PIECES)), max_size=12))
+def test_sums_are_read_as_patsy_reads_them(steps):
+    formula = "y ~ e" + "".join(f" {sign} {piece}" for sign, piece in steps)
+    terms = patsy.ModelDesc.from_formula(formula).rhs_termlist
+    assert parse(formula)[1] == [tuple(f.name() for f in term.factors) for term in terms]
+
+
+def test_a_sum_of_hundreds_of_terms_fits_up_to_the_limit():
+    values = np.random.default_rng(0).standard_normal((700, 5000))
+    frame = pd.DataFrame(values).add_prefix("x").copy().assign(A=np.resize([-1, 1], 700))
+
+    def model(terms, sign="+"):
+        return pql("x0 ~ " + f" {sign} ".join(frame.columns[1 : terms + 1]), "A ~ 1", frame)
+
+    x = np.column_stack([np.ones(700), values[:, 1:601], frame.A])
+    expected = np.linalg.lstsq(x, frame.x0, rcond=None)[0]
+    assert_allclose(model(600).fit("hard-max", ci="wald").params, expected, atol=1e-9)
+    with pytest.raises(DataError, match=r"limit of 1,000 terms\. Remove terms"):
+        model(4999)
+    with pytest.raises(DataError, match="hundreds of removals"):
+        model(4999, "-")
 
 
 def test_tailoring_variables_join_the_main_effects_unless_removed(clean):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from itertools import groupby
 
 import patsy
+from patsy.infix_parser import ParseNode
 
 from pqstats.design.conditions import quote_backticks
 from pqstats.errors import DataError
@@ -55,6 +57,7 @@ def parse(formula: str) -> tuple[list[Term], list[Term]]:
     code = re.sub(r"~\s*-(?!\s*[01]\b)", "~ 1 -", quote_backticks(formula))
     try:
         tree = patsy.parse_formula.parse_formula(code)
+        tree.args = [_shallow(side) for side in tree.args]
         if _most_terms(tree) > 20 * MAX_TERMS:
             raise DataError(
                 f"{formula!r} expands to more than the limit of {MAX_TERMS:,} terms. "
@@ -63,6 +66,10 @@ def parse(formula: str) -> tuple[list[Term], list[Term]]:
         description = patsy.ModelDesc.from_formula(tree)
     except patsy.PatsyError as error:
         raise DataError(f"cannot read the formula. Correct it where marked: {error}") from None
+    except RecursionError:
+        raise DataError(
+            "the formula has hundreds of removals or nested parts. Write it as a plain sum."
+        ) from None
     left, right = (
         [tuple(factor.name() for factor in term.factors) for term in side]
         for side in (description.lhs_termlist, description.rhs_termlist)
@@ -74,7 +81,33 @@ def factor_names(*term_lists: list[Term]) -> list[str]:
     return list(dict.fromkeys(name for terms in term_lists for term in terms for name in term))
 
 
-def _most_terms(node: patsy.infix_parser.ParseNode) -> int:
+def _shallow(node: ParseNode) -> ParseNode:
+    """The same sum, regrouped. patsy recurses once per +, and fails at about 500 terms."""
+    steps = []
+    while node.type in ("+", "-") and len(node.args) == 2:
+        steps.append(node)
+        node = node.args[0]
+    # Removals and the intercept act on what precedes them, so they keep their places.
+    for is_plain, run in groupby(reversed(steps), _adds_plain_terms):
+        for step in [_halved(list(run))] if is_plain else run:
+            node = ParseNode(step.type, step.token, [node, step.args[1]], step.origin)
+    return node
+
+
+def _adds_plain_terms(step: ParseNode) -> bool:
+    return step.type == "+" and step.args[1].type in ("PYTHON_EXPR", ":", "*")
+
+
+def _halved(steps: list[ParseNode]) -> ParseNode:
+    """One step that adds all that `steps` add."""
+    if len(steps) == 1:
+        return steps[0]
+    first, second = _halved(steps[: len(steps) // 2]), _halved(steps[len(steps) // 2 :])
+    both = ParseNode("+", second.token, [first.args[1], second.args[1]], second.origin)
+    return ParseNode("+", first.token, [first.args[0], both], second.origin)
+
+
+def _most_terms(node: ParseNode) -> int:
     """A bound on the terms that a formula expands to, found without expanding it."""
     sizes = [_most_terms(child) for child in node.args]
     if node.type in ("*", ":") and len(sizes) == 2:

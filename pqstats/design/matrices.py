@@ -90,9 +90,10 @@ def lay_out(columns: dict[str, Column], *term_lists: list[Term]) -> list[Layout]
         sizes = {term: math.prod(widths[name] for name in term) for term in terms}
         if sum(sizes.values()) > 4 * MAX_TERMS:
             largest = max(sizes, key=sizes.__getitem__)
+            cause = f"; {':'.join(largest)!r} alone has {sizes[largest]:,}" * (sizes[largest] > 1)
             raise DataError(
-                f"the formula expands past the limit of {MAX_TERMS:,} terms; {':'.join(largest)!r} "
-                f"alone has {sizes[largest]:,}. Remove it or merge its levels."
+                f"the formula expands past the limit of {MAX_TERMS:,} terms{cause}. Remove terms, "
+                "or merge their levels."
             )
     factors = {name: _Evaluated(name, column) for name, column in columns.items()}
     lists = [
