@@ -1,86 +1,24 @@
-"""One fit: estimation and inference on a design, and the record that results are made from."""
+"""One fit: estimation and inference on a design."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from pqstats.arrays import Array, dot
 from pqstats.design.build import Design
-from pqstats.design.coder import StageCoder
 from pqstats.design.weighting import Propensity
 from pqstats.estimation.methods import HardMax, Optimistic, Oracle, Penalized, Threshold
 from pqstats.estimation.penalties import Penalty
 from pqstats.estimation.recursion import StageFit, recurse
 from pqstats.estimation.sample import Sample
 from pqstats.estimation.stack import stack
-from pqstats.estimation.trial import Trial, consecutive
+from pqstats.estimation.trial import Trial
 from pqstats.estimation.tuning import Ratio
 from pqstats.inference.measuring import measure
-from pqstats.inference.uncertainty import Inference
 from pqstats.options import Options
-
-SMALLEST_SUBGROUP = 0.05
-
-
-@dataclass
-class StageRecord:
-    """What a fit found at one stage, beyond its coefficients."""
-
-    coder: StageCoder
-    nobs: int
-    tie: float  # half-effects up to this size are zero
-    unpenalized_tie: float
-    shrunk: bool = False  # whether a penalty or the oracle acted on this stage
-    zero_share: float = 0.0  # of subjects, among pairs of arms that were open to them
-    lam: float = 0.0
-    ratio: float = 0.0
-    cv_curve: Array | None = None
-    overlap: Array | None = None  # per arm: least, median and greatest probability, effective n
-
-    @property
-    def has_zero_subgroup(self) -> bool:
-        """With continuous tailoring, a few zeros are only points on the decision boundary."""
-        few = self.zero_share < SMALLEST_SUBGROUP or self.zero_share * self.nobs < len(
-            self.coder.kept
-        )
-        return self.zero_share > 0 and not (self.coder.continuous and few)
-
-
-@dataclass
-class Fit:
-    options: Options
-    stages: list[StageRecord]
-    inference: Inference
-    nobs: int
-    n_dropped: int
-    n_clusters: int
-    zero: dict[int, Array] | None = None  # the oracle's profiles, by stage
-    imputations: int = 0
-
-    @property
-    def slices(self) -> list[slice]:
-        """Where the regime's value (0) and each stage lie among the parameters."""
-        return consecutive([1] + [len(stage.coder.names) for stage in self.stages])
-
-    def unpenalized(self) -> Fit:
-        stages = [
-            StageRecord(s.coder, s.nobs, s.unpenalized_tie, s.unpenalized_tie, overlap=s.overlap)
-            for s in self.stages
-        ]
-        options = replace(self.options, method="hard-max")
-        return replace(self, options=options, stages=stages, inference=self.inference.unpenalized())
-
-    def method(self) -> HardMax:
-        """The estimator for refits, in which cross-validation's choice of τ/s is held fixed."""
-        rules = self.options.rules(len(self.stages))
-        held = {k: Ratio(self.stages[k - 1].ratio) for k, rule in rules.items() if rule == "cv"}
-        return make_method(self.options, {**rules, **held}, self.zero)
-
-    def refit(self, design: Design) -> list[StageFit]:
-        return recurse(Sample(design.trial), self.method(), self.options.observed)
+from pqstats.record import Fit, StageRecord
 
 
 def make_penalty(options: Options) -> Penalty:
@@ -98,6 +36,17 @@ def make_method(
     if options.method == "hard-max":
         return HardMax()
     return Threshold(options.alpha if options.method == "hard-threshold" else None)
+
+
+def refit_method(fit: Fit) -> HardMax:
+    """The estimator for refits, in which cross-validation's choice of τ/s is held fixed."""
+    rules = fit.options.rules(len(fit.stages))
+    held = {k: Ratio(fit.stages[k - 1].ratio) for k, rule in rules.items() if rule == "cv"}
+    return make_method(fit.options, {**rules, **held}, fit.zero)
+
+
+def refit(fit: Fit, design: Design) -> list[StageFit]:
+    return recurse(Sample(design.trial), refit_method(fit), fit.options.observed)
 
 
 def run(designs: list[Design], options: Options, zero: dict[int, Array] | None = None) -> list[Fit]:

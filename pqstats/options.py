@@ -8,8 +8,7 @@ from numbers import Real
 from types import MappingProxyType
 from typing import Any
 
-from pqstats.inference.intervals import check_alpha
-from pqstats.parallel import check_count
+from pqstats.checks import check_alpha, check_choice, check_count
 
 #: Keyword arguments of `PQL.fit` that make all of the paper's choices.
 AS_PUBLISHED: Mapping[str, Any] = MappingProxyType(
@@ -71,11 +70,6 @@ class Options:
     def rules(self, n_stages: int) -> dict[int, str | float]:
         """The choice of λ, by penalized stage."""
         return dict(zip(penalized_stages(n_stages), self.lam))
-
-
-def check_choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
-    if value not in allowed:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}; got {value!r}.")
 
 
 def penalized_stages(n_stages: int) -> range:

@@ -4,22 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import closing
-from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 Result = TypeVar("Result")
 # Seconds before a bar appears, so that quick runs print nothing.
 QUIET_FOR = 1.0
-
-
-def check_count(name: str, value: Any, least: int, most: int | None = None) -> int:
-    whole = isinstance(value, Integral) and not isinstance(value, bool)
-    if not whole or value < least or (most is not None and value > most):
-        limits = f"of at least {least}" if most is None else f"from {least} to {most:,}"
-        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
-    return int(value)
 
 
 def run_in_chunks(

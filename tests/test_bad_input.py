@@ -187,6 +187,10 @@ def test_results_refuse_what_they_cannot_answer(results):
         results.recommend()
     with pytest.raises(ValueError, match=r"The terms are stage1\.Intercept"):
         results.t_test("A2 = 0")
+    with pytest.raises(NotImplementedError, match=r"effects\(\)"):
+        results.t_test_pairwise("A2")
+    with pytest.raises(NotImplementedError, match=r"stage\(1\)"):
+        results.model.predict(results.params)
 
 
 @pytest.mark.parametrize(

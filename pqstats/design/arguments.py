@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pqstats.checks import check_choice
 from pqstats.design.conditions import Condition, parse_condition
 from pqstats.design.expressions import resolve
 from pqstats.design.formulas import factor_names, parse, parse_stage
@@ -47,8 +48,7 @@ def make_spec(
     missing: str,
     maximize: bool,
 ) -> Spec:
-    if missing not in MISSING_RULES:
-        raise ValueError(f"missing must be one of {MISSING_RULES}, not {missing!r}.")
+    check_choice("missing", missing, MISSING_RULES)
     if not isinstance(maximize, bool | np.bool_):
         raise ValueError(f"maximize must be True or False, not {maximize!r}.")
     formulas = list(formula) if isinstance(formula, list | tuple) else [formula]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from pqstats.arrays import Array
+from pqstats.checks import check_alpha
 
 
 @dataclass
@@ -51,11 +52,6 @@ class Evidence:
         """The smallest α at which the interval excludes the null."""
         tails = special.stdtr(self.df, -self.statistics(null))
         return np.minimum(2 * tails.max(axis=1).min(axis=0), 1.0)
-
-
-def check_alpha(alpha: float) -> None:
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does for 95%; got {alpha!r}.")
 
 
 def _t_quantile(df: Array, level: float) -> Array:

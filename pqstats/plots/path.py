@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from pqstats.arrays import Array
 from pqstats.estimation.penalties import PenaltyPath
 from pqstats.estimation.tuning import RATIOS, cross_validate
-from pqstats.fitting import make_penalty
+from pqstats.fitting import make_penalty, refit
 from pqstats.options import penalized_stages
 from pqstats.plots.canvas import axes, evenly, finish, legend
 from pqstats.plots.effects import effect_label, profile_labels
@@ -25,7 +25,7 @@ def plot_path(stage: StageResults, ax: Axes | None) -> Figure:
     fit = stage._fit
     if fit.options.method != "pq" or stage.number not in penalized_stages(len(fit.stages)):
         raise ValueError(f"Stage {stage.number} has no penalty, so it has no path over lam.")
-    ols = fit.refit(stage._whole.model._design)[stage.number].ols
+    ols = refit(fit, stage._whole.model._design)[stage.number].ols
     path = PenaltyPath(ols, make_penalty(fit.options))
     grid, curve = path.lam(RATIOS * ols.typical_se), stage._record.cv_curve
     errors = (

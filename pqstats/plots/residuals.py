@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
-from pqstats.options import check_choice
+from pqstats.checks import check_choice
 from pqstats.plots.canvas import MOST_POINTS, axes, evenly, finish, legend
 from pqstats.results.stage import StageResults
 

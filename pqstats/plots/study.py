@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pqstats.options import check_choice
+from pqstats.checks import check_choice
 from pqstats.plots.canvas import axes, finish, forest
 from pqstats.simulation.measures import MEASURES, StudyResults
 

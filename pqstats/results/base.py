@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,9 @@ from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrap
 from statsmodels.stats.contrast import ContrastResults
 
 from pqstats.arrays import Array
-from pqstats.fitting import Fit
 from pqstats.inference.intervals import Evidence
 from pqstats.inference.joint import joint_test
+from pqstats.record import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,6 +32,10 @@ class NamedModel(Model):
     def __init__(self, outcome: str, terms: list[str]) -> None:
         super().__init__(np.empty(0))
         self.data.ynames, self.data.xnames = outcome, terms
+
+    def predict(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Not available: predictions come from a fit's stages."""
+        raise NotImplementedError("Predict from the results, as in fit().stage(1).predict(data).")
 
 
 def flat_names(stages: list[list[str]]) -> list[str]:
@@ -206,6 +210,13 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
     def f_test(self, r_matrix: Any) -> ContrastResults:
         """The same as `wald_test`."""
         return self.wald_test(r_matrix)
+
+    def t_test_pairwise(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Not available: ``effects`` compares arms, and `t_test` tests any contrast."""
+        raise NotImplementedError(
+            "To compare arms in pairs, use effects() or profiles(). To compare a covariate's "
+            "levels, give t_test their contrasts."
+        )
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """A table per stage, with the unpenalized fit beside the penalized one.

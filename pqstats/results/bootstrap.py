@@ -11,16 +11,15 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
+from pqstats.checks import MAX_REPS, check_alpha, check_choice, check_count
+from pqstats.fitting import refit_method
 from pqstats.inference.bootstrap import XI_GRID, Resampler, calibrated, hybrid, percentile
-from pqstats.inference.intervals import check_alpha
-from pqstats.options import check_choice
-from pqstats.parallel import check_count, run_in_chunks
+from pqstats.parallel import run_in_chunks
 
 if TYPE_CHECKING:
     from pqstats.results.fit import PQLResults
 
 KINDS = ("percentile", "hybrid", "m-out-of-n", "double")
-MAX_REPS = 1_000_000
 XI_LEVEL = 0.05
 XI_REPS = 200
 
@@ -120,7 +119,7 @@ def run_bootstrap(
     if xi != "double" and not (isinstance(xi, Real) and 0 <= float(xi) < np.inf):
         raise ValueError(f"xi must be a number of 0 or more, or 'double'; got {xi!r}.")
     fit, trial = results._record, results.model._design.trial
-    resampler = Resampler(trial, fit.method(), fit.options.observed, fit.inference.params)
+    resampler = Resampler(trial, refit_method(fit), fit.options.observed, fit.inference.params)
     run = partial(
         run_in_chunks, seed=check_count("seed", seed, 0), n_jobs=n_jobs, progress=progress
     )

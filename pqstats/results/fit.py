@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from pqstats.fitting import Fit
+from pqstats.record import Fit
 from pqstats.results.base import Coefficients, evidence_table
 from pqstats.results.bootstrap import BootstrapResults, run_bootstrap
 from pqstats.results.regimes import RegimeValues, cross_fitted_values, embedded_values, given_values

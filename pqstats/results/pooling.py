@@ -9,8 +9,8 @@ import numpy as np
 
 from pqstats.design.coder import StageCoder
 from pqstats.errors import DataError
-from pqstats.fitting import StageRecord
 from pqstats.inference.pooling import Pooled
+from pqstats.record import StageRecord
 from pqstats.results.fit import PQLResults
 
 

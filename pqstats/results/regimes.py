@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
+from pqstats.checks import check_choice, check_count
 from pqstats.design.arguments import per_stage
 from pqstats.design.assignment import assignments
 from pqstats.design.regimes import Regime, Rules, embedded, on_cells, read_rules
 from pqstats.design.strata import Strata
 from pqstats.errors import listing
 from pqstats.estimation.tuning import draw_folds, split_count
+from pqstats.fitting import refit_method
 from pqstats.inference.regimes import Evaluator, Scored
-from pqstats.options import check_choice
-from pqstats.parallel import check_count
 from pqstats.reporting.numbers import decimals_for
 from pqstats.results.base import evidence_table
 
@@ -121,7 +121,7 @@ def cross_fitted_values(
     )
     evaluator = Evaluator(strata.trial, assignments(strata))
     fold = np.array([own[strata.first] for own in drawn])
-    splits = evaluator.cross_fit(fit.method(), fit.options.observed, fold, [*others.values()])
+    splits = evaluator.cross_fit(refit_method(fit), fit.options.observed, fold, [*others.values()])
     return RegimeValues([LEARNED, *others], results.model.endog_names, evaluator, splits)
 
 

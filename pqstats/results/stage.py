@@ -13,7 +13,8 @@ from pqstats.design.coder import Encoded
 from pqstats.design.table import Table
 from pqstats.errors import DataError, located
 from pqstats.estimation.arms import best_arms, recommended_arm
-from pqstats.fitting import StageRecord
+from pqstats.fitting import refit
+from pqstats.record import StageRecord
 from pqstats.results.base import Coefficients, NamedModel
 from pqstats.results.effects import effects_table, profiles_table
 
@@ -239,7 +240,7 @@ class StageResults(Coefficients):
             # Reporting tools ask with hasattr.
             raise AttributeError("Residuals need the patients' rows, which this fit does not have.")
         design, trial = model._design, model._design.trial
-        fit, chosen = self._fit.refit(design)[self.number], design.chosen[self.number - 1]
+        fit, chosen = refit(self._fit, design)[self.number], design.chosen[self.number - 1]
         loading = fit.ols.loading[:, 0]
         within = (loading if loading.shape[1] == 1 else trial.on_rows(loading)) * trial.deviations
         cell_resid = fit.resid()[0]

@@ -21,11 +21,11 @@ from pqstats.design.factors import Factor
 from pqstats.design.references import Reference
 from pqstats.design.spec import Spec, StageSpec
 from pqstats.design.table import Table
-from pqstats.fitting import Fit, StageRecord
 from pqstats.inference.freedom import Reliance
 from pqstats.inference.pooling import Pooled
 from pqstats.inference.uncertainty import Uncertainty
 from pqstats.options import Options
+from pqstats.record import Fit, StageRecord
 
 FORMAT = 1
 

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 from pqstats.arrays import Array
-from pqstats.parallel import check_count
+from pqstats.checks import check_count
 
 PUBLISHED = (
     ((0, 0, 0, 0, 0, 0, 0), (0.5, 0.5)),

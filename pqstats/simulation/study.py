@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from pqstats.checks import MAX_REPS, check_alpha, check_count
 from pqstats.errors import DataError, listing, warn
-from pqstats.inference.intervals import check_alpha
-from pqstats.parallel import check_count, run_in_chunks
+from pqstats.parallel import run_in_chunks
 from pqstats.simulation.measures import StudyResults
 from pqstats.simulation.runner import Runner
 
-MAX_REPS = 1_000_000
 CHUNK = 25
 
 

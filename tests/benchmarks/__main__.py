@@ -13,10 +13,11 @@ os.environ.update(
     dict.fromkeys(["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"], "1")
 )
 
+from dataclasses import replace
 from functools import partial
 
 import pqstats
-from pqstats.simulation import run_study, setting
+from pqstats.simulation import Scenario, run_study, setting
 from tests.benchmarks import frames
 from tests.validation.report import print_header, print_row
 
@@ -90,27 +91,33 @@ def resampling():
     target_row(
         "double bootstrap, 500 × 500", problem, bootstrap("double", reps=500, inner_reps=500), 400
     )
-    target_row(
-        "study of 1,000 data sets",
-        problem,
-        lambda: run_study(setting(3), n=300, progress=False).table,
-        200,
+    wide = frames.continuous(300, 5)
+    scenario = Scenario(
+        lambda n, rng: frames.continuous(n, 5, seed=rng).data, {"stage2.A2": 0.2}, wide.arguments
     )
+    studies = {"binary": (problem, setting(3)), "5 continuous": (wide, scenario)}
+    for name, (own, generator) in studies.items():
+        study = partial(run_study, generator, n=300, progress=False)
+        target_row(f"study of 1,000 data sets, {name}", own, lambda run=study: run().table, 200)
 
 
 def shapes():
     target_header()
-    for n in (500, 200_000):
+    for n in (500, 20_000, 200_000):
         for name, problem in {
             "three stages": frames.binary(n, stages=3),
             "five stages": frames.binary(n, stages=5),
             "four arms, 5 continuous": frames.continuous(n, 5, arms=4),
+            "1 continuous": frames.continuous(n, 1),
             "50 covariates": frames.continuous(n, 5, covariates=25),
             "30 clusters": frames.clustered(n, 30),
             "clusters of 5": frames.clustered(n, n // 5),
             "fitted propensities": frames.confounded(n),
         }.items():
             target_row(name, problem, problem.fit, None, memory=True)
+            if problem.options and n == 200_000:
+                matched = replace(problem, matched=True)
+                target_row(f"{name}, matched baseline", matched, problem.fit, None, memory=True)
 
 
 def after_fit(results, data):
@@ -131,6 +138,7 @@ def after_fit(results, data):
         "`cross_fitted_value`": lambda: results.cross_fitted_value().table(),
         "`save`": lambda: results.save(io.BytesIO()),
         "`load`": lambda: pqstats.load(io.BytesIO(file.getvalue())),
+        "an empty matplotlib figure": lambda: plt.close(plt.subplots()[0]),
         "`plot_coefficients`": lambda: plt.close(results.plot_coefficients()),
         "`plot_effects`": lambda: plt.close(stage.plot_effects()),
         "`plot_path`": lambda: plt.close(stage.plot_path()),
@@ -157,14 +165,11 @@ def methods():
 
 def growth():
     print_header(["From 1 to 10 million rows", "Time grows", "Peak memory grows"])
-    for name, make in {
-        "binary": frames.binary,
-        "5 continuous": partial(frames.continuous, count=5),
-    }.items():
-        figures = [
-            (best_times(p.fit)[0], peak_memory(p.fit)) for p in map(make, (MILLION, 10 * MILLION))
-        ]
-        print_row([name, *(f"{large / small:.1f}" for small, large in zip(*figures))])
+    makers = {"binary": frames.binary, "5 continuous": partial(frames.continuous, count=5)}
+    for name, make in makers.items():
+        tasks = [make(n).fit for n in (MILLION, 10 * MILLION)]
+        figures = best_times(*tasks, seconds=30), [peak_memory(task) for task in tasks]
+        print_row([name, *(f"{large / small:.1f}" for small, large in figures)])
 
 
 def imports():

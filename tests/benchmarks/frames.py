@@ -15,6 +15,8 @@ class Problem:
     main: list
     tailoring: list
     options: dict = field(default_factory=dict)
+    # Whether the baseline also takes the clusters or propensities.
+    matched: bool = False
 
     @property
     def arguments(self):
@@ -33,10 +35,20 @@ class Problem:
         frame = self.data
         for k in range(len(self.main), 0, -1):
             arm, tailoring = f"A{k}", self.tailoring[k - 1]
-            fit = smf.ols(f"Y ~ {self.main[k - 1]} + {arm} * ({tailoring})", frame).fit()
+            fit = self._regression(k, f"Y ~ {self.main[k - 1]} + {arm} * ({tailoring})", frame)
             fit.conf_int()
             if k > 1:
                 frame = frame.assign(Y=frame.Y + self._gain(fit, arm))
+
+    def _regression(self, k, formula, frame):
+        if not self.matched:
+            return smf.ols(formula, frame).fit()
+        if "groups" in self.options:
+            groups = {"groups": frame[self.options["groups"]]}
+            return smf.ols(formula, frame).fit(cov_type="cluster", cov_kwds=groups)
+        logit = smf.logit(f"I((A{k} + 1) / 2) {self.options['propensity'][k - 1]}", frame)
+        weights = np.abs(logit.endog - logit.fit(disp=False).predict())
+        return smf.wls(formula, frame, weights=weights).fit(cov_type="HC0")
 
     def _gain(self, fit, arm):
         """For arms of ±1 this needs no new design, which is the quickest way by hand."""

@@ -101,8 +101,9 @@ def larger_designs():
 
 def continuous_designs():
     for count, n in ((1, 300), (5, 300), (10, 300), (20, 500)):
-        yield f"{count} variables, no effect", n, Continuous(count)
-        yield f"{count} variables, small effects", n, Continuous(count, (0.1, 0.1), (0.1, 0, 0.2))
+        name = f"{count} variable{'s' * (count > 1)}"
+        yield f"{name}, no effect", n, Continuous(count)
+        yield f"{name}, small effects", n, Continuous(count, (0.1, 0.1), (0.1, 0, 0.2))
     yield "10 variables, large effects", 300, Continuous(10, (0.2, 0.3), (0.3, 0, 0.5))
     yield "10 variables, 0.5 in one arm", 300, Continuous(10, second=(0.25, 0.25, 0))
     yield "10 variables, 0.3 in both arms", 300, Continuous(10, second=(0.3, 0, 0))

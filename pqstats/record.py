@@ -1,0 +1,62 @@
+"""What a fit found. Results are made from it, and it is what is saved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from pqstats.arrays import Array
+from pqstats.design.coder import StageCoder
+from pqstats.estimation.trial import consecutive
+from pqstats.inference.uncertainty import Inference
+from pqstats.options import Options
+
+SMALLEST_SUBGROUP = 0.05
+
+
+@dataclass
+class StageRecord:
+    """What a fit found at one stage, beyond its coefficients."""
+
+    coder: StageCoder
+    nobs: int
+    tie: float  # half-effects up to this size are zero
+    unpenalized_tie: float
+    shrunk: bool = False  # whether a penalty or the oracle acted on this stage
+    zero_share: float = 0.0  # of subjects, among pairs of arms that were open to them
+    lam: float = 0.0
+    ratio: float = 0.0
+    cv_curve: Array | None = None
+    overlap: Array | None = None  # per arm: least, median and greatest probability, effective n
+
+    @property
+    def has_zero_subgroup(self) -> bool:
+        """With continuous tailoring, a few zeros are only points on the decision boundary."""
+        few = self.zero_share < SMALLEST_SUBGROUP or self.zero_share * self.nobs < len(
+            self.coder.kept
+        )
+        return self.zero_share > 0 and not (self.coder.continuous and few)
+
+
+@dataclass
+class Fit:
+    options: Options
+    stages: list[StageRecord]
+    inference: Inference
+    nobs: int
+    n_dropped: int
+    n_clusters: int
+    zero: dict[int, Array] | None = None  # the oracle's profiles, by stage
+    imputations: int = 0
+
+    @property
+    def slices(self) -> list[slice]:
+        """Where the regime's value (0) and each stage lie among the parameters."""
+        return consecutive([1] + [len(stage.coder.names) for stage in self.stages])
+
+    def unpenalized(self) -> Fit:
+        stages = [
+            StageRecord(s.coder, s.nobs, s.unpenalized_tie, s.unpenalized_tie, overlap=s.overlap)
+            for s in self.stages
+        ]
+        options = replace(self.options, method="hard-max")
+        return replace(self, options=options, stages=stages, inference=self.inference.unpenalized())
