@@ -16,7 +16,8 @@ class Evidence:
     """What is known about some contrasts.
 
     Each part is the interval from ``centre - below - t·se`` to ``centre + above + t·se``.
-    Part 0 is the estimate with its sandwich SE. All arrays are (parts, contrasts).
+    Part 0 is the estimate with its sandwich SE. Arrays are (parts, contrasts), but all parts may
+    share one row of `df`.
     """
 
     centre: Array

@@ -31,7 +31,7 @@ def joint_test(
     evidence = source.evidence((worst @ constraints)[:, None], terms)
     sides = evidence.statistics(worst @ null)[..., 0]
     statistic = np.maximum(sides[sides.min(axis=1).argmax()], 0.0) ** 2 / rank
-    df = evidence.df[:, 0]
+    df = np.broadcast_to(evidence.df[:, 0], statistic.shape)
     if inference.bias_aware:
         # Hotelling's correction for a covariance matrix estimated on few degrees of freedom.
         reduced = np.maximum(df - rank + 1, 1.0)

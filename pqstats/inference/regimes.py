@@ -98,7 +98,7 @@ class Evaluator:
         sandwich, floor, df = np.mean([self._spread(split, contrasts) for split in splits], axis=0)
         se = np.sqrt(np.array([sandwich, floor]) + estimates.var(axis=0))
         nothing = np.zeros_like(se)
-        return Evidence(nothing + estimates.mean(axis=0), se, nothing + df, nothing, nothing)
+        return Evidence(nothing + estimates.mean(axis=0), se, df[None], nothing, nothing)
 
     def _spread(self, scored: list[Scored], contrasts: Array) -> Array:
         influence = np.array([own.influence for own in scored])

@@ -86,12 +86,12 @@ class Uncertainty:
         )
         net = self.bias_net[:, terms] @ basis.T @ contrasts
         total = np.maximum(roots[2 * fits :], np.abs(net)).sum(axis=0)
-        below, above, dfs = np.zeros((3, 2 * fits, len(df)))
+        below, above = np.zeros((2, 2 * fits, len(df)))
         below[self.plain :: fits] = (total + net.sum(axis=0)) / 2
         above[self.plain :: fits] = (total - net.sum(axis=0)) / 2
         own_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
-        dfs[:] = np.minimum(own_df, df)
-        return Evidence(np.concatenate([centre, centre]), roots[: 2 * fits], dfs, below, above)
+        df = np.minimum(own_df, df)[None]
+        return Evidence(np.concatenate([centre, centre]), roots[: 2 * fits], df, below, above)
 
     def _contrast_df(self, contrasts: Array, terms: slice) -> Array:
         assert self.coef_df is not None and self.floor is not None

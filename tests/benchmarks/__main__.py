@@ -49,19 +49,20 @@ def target_row(name, problem, task, target, memory=False):
     baseline = (
         min(baseline, *best_times(problem.baseline, seconds=0.3)) if baseline < 0.1 else baseline
     )
-    ratio = ours / baseline
-    missed = target is not None and ratio > target
-    peak = f"{peak_memory(task) / peak_memory(problem.baseline):.2f}" if memory else ""
-    cells = (
-        f"{1e3 * ours:,.1f}",
-        f"{1e3 * baseline:,.1f}",
-        f"**{ratio:.2f}**" if missed else f"{ratio:.2f}",
-    )
-    print_row([name, f"{len(problem.data):,}", *cells, target or "", peak])
+    cells = [f"{1e3 * ours:,.1f}", f"{1e3 * baseline:,.1f}", marked(ours / baseline, target)]
+    peaks = ["", ""]
+    if memory:
+        peak = peak_memory(task)
+        peaks = [f"{peak / 1e6:,.1f}", marked(peak / peak_memory(problem.baseline), 1)]
+    print_row([name, f"{len(problem.data):,}", *cells, target or "", *peaks])
+
+
+def marked(ratio, target):
+    return f"**{ratio:.2f}**" if target is not None and ratio > target else f"{ratio:.2f}"
 
 
 def target_header():
-    print_header(["Task", "n", "ms", "Baseline ms", "Ratio", "Target", "Memory ratio"])
+    print_header(["Task", "n", "ms", "Baseline ms", "Ratio", "Target", "Peak MB", "Memory ratio"])
 
 
 def fits(sizes):
@@ -103,7 +104,9 @@ def resampling():
 
 def shapes():
     target_header()
-    for n in (500, 20_000, 200_000):
+    for name, problem, _ in fits([3000, 20_000]):
+        target_row(name, problem, problem.fit, None, memory=True)
+    for n in (500, 200_000):
         for name, problem in {
             "three stages": frames.binary(n, stages=3),
             "five stages": frames.binary(n, stages=5),

@@ -78,9 +78,10 @@ def continuous(n, count, covariates=None, arms=2, seed=0):
     """`count` tailoring variables per stage, among `covariates` main effects per stage."""
     rng, covariates = np.random.default_rng(seed), covariates or count
     xs, zs = ([f"{v}{i}" for i in range(covariates)] for v in "XZ")
-    data = pd.DataFrame(rng.standard_normal((n, 2 * covariates)), columns=xs + zs)
-    data["A1"], data["A2"] = signs(rng, n), signs(rng, n)
-    data["Y"] = 0.3 * data.X0 + data.A2 * (0.2 + 0.3 * data.Z0) + rng.standard_normal(n)
+    columns = dict(zip(xs + zs, rng.standard_normal((n, 2 * covariates)).T))
+    first, second = signs(rng, n), signs(rng, n)
+    mean = 0.3 * columns["X0"] + second * (0.2 + 0.3 * columns["Z0"])
+    data = pd.DataFrame({**columns, "A1": first, "A2": second, "Y": mean + rng.standard_normal(n)})
     if arms > 2:
         data["A2"] = np.array(list("abcdefgh"))[rng.integers(arms // 2, size=n) * 2 + (data.A2 > 0)]
     main = [" + ".join(xs), " + ".join([*xs, "A1", *zs])]
