@@ -85,9 +85,7 @@ class PenalizedProblem:
 
     def _sum_of_rows(self, amounts: Array) -> Array:
         lift, tailoring = self._choice.coding.pair_lift, self._choice.tailoring
-        by_pair = amounts[:, : self.n_effects].reshape(
-            *tailoring.shape[:-2], -1, self._choice.n_profiles
-        )
+        by_pair = amounts[:, : self.n_effects].reshape(len(amounts), len(lift), -1)
         effects = by_pair @ transpose(tailoring)
         psi = effects.reshape(len(amounts), -1) @ lift.reshape(-1, lift.shape[2])
         return vecmat(np.concatenate([amounts[:, self.n_effects :], psi], axis=1), self._to_params)
@@ -103,15 +101,13 @@ class PenalizedProblem:
             free = last.solve(weights, multiple)
             if last.holds(self._values(free), self.ols.tie):
                 return free
-        sign = np.copysign(1, self.unpenalized).astype(np.int8)
-        distance = np.abs(self.unpenalized)
+        negative, distance = self.unpenalized < 0, np.abs(self.unpenalized)
         distance[weights == 0], distance[np.isinf(weights)] = np.inf, -1.0
-        size = max(FIRST_SCREEN, 4 * self._target.shape[1]) + int(
-            np.isinf(weights).sum(axis=1).max()
-        )
+        constraints = int(np.isinf(weights).sum(axis=1).max())
+        size = max(FIRST_SCREEN, 4 * self._target.shape[1]) + constraints
         while size < weights.shape[1]:
             near = np.argpartition(distance, size, axis=1)[:, :size].copy()
-            signed = weights * sign
+            signed = weights * (1 - 2 * negative.view(np.int8))
             np.put_along_axis(signed, near, 0.0, axis=1)
             rows = np.concatenate([self._rows(near), self._sum_of_rows(signed)[:, None]], axis=1)
             self._screen = _Screen(near, signed, ActiveSet(rows, self._target))
@@ -119,9 +115,9 @@ class PenalizedProblem:
             values = self._values(free)
             if self._screen.holds(values, self.ols.tie):
                 return free
-            positive = values > 0
+            below = values < 0
             clear = np.abs(values, out=values) > self.ols.tie[:, None]
-            np.copyto(sign, 2 * positive.view(np.int8) - 1, where=clear)
+            np.copyto(negative, below, where=clear)
             np.minimum(distance, values, out=distance, where=clear & (weights > 0))
             size *= 2
         return self._solver.solve(weights)

@@ -17,7 +17,8 @@ LARGEST = 2**16
 
 def shape_of(trial: Trial) -> Hashable | None:
     """What the studies in a stack share, or None for a study that is fitted alone."""
-    numbers = trial.n_rows + trial.n_cells * trial.slices[-1].stop
+    terms = trial.slices[-1].stop
+    numbers = trial.n_rows + terms * (trial.n_cells + 4 * terms)
     if numbers > LARGEST or trial.cluster is not None or trial.nuisances:
         return None
     choices = (stage.choice for stage in trial.stages[1:])

@@ -50,9 +50,8 @@ def allowance(fit: StageFit, carried: Array, covariances: Array) -> tuple[Array,
     subjects = choice.by_profile(fit.ols.normal.weight)
     metric = transpose(explained) @ explained
     first, second, total = np.zeros(metric.shape[:2]), np.zeros_like(metric), np.zeros(len(metric))
-    for part in blocks(
-        choice.n_profiles, 2 * first.size + 4 * len(first) * choice.coding.n_arms**2
-    ):
+    width = len(metric) * (2 * metric.shape[1] + 4 * choice.coding.n_arms**2)
+    for part in blocks(choice.n_profiles, width):
         amount = subjects[:, part] * profile_overshoot(fit, covariances, part)
         tailoring = transpose(choice.tailoring_basis) @ choice.tailoring[..., part]
         # The bound is tight for contrasts whose |aₖ| is proportional to this.
@@ -61,6 +60,5 @@ def allowance(fit: StageFit, carried: Array, covariances: Array) -> tuple[Array,
         first += matvec(tailoring, amount)
         second += (tailoring * (amount / size)[:, None]) @ transpose(tailoring)
         total += dot(amount, size)
-    return matvec(explained, first), total[:, None, None] * explained @ second @ transpose(
-        explained
-    )
+    form = total[:, None, None] * explained @ second @ transpose(explained)
+    return matvec(explained, first), form

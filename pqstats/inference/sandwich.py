@@ -1,6 +1,6 @@
-"""The sandwich covariance of all stages' coefficients, for several fits of one study at once.
+"""The sandwich covariance of all stages' coefficients, for several fits at once.
 
-The stages' estimating equations are solved jointly. A stage's equation depends on later stages
+The stages' estimating equations form one system. A stage's equation depends on later stages
 through its pseudo-outcome, so the bread is block triangular. The penalty's curvature is left
 out of it. Everything here is on the stages' orthonormal columns.
 """
@@ -43,8 +43,8 @@ class Sandwich:
         self.trial = trial = sample.trial
         studies, size = len(sample.count), trial.slices[-1].stop
         self._size, self._parts = size, blocks(trial.n_cells, studies * size, least=1024)
-        # They hold the meat and the Jacobian at first, which saves matrices of this size.
-        self.covariance, self.floor, bread = (
+        # The first two hold their meat until `_apply_bread`. All fits share the floor's, in 0.
+        self.covariance, self.floor, jacobian = (
             np.zeros((studies, len(fits), size, size)) for _ in range(3)
         )
         self.carried = [
@@ -52,20 +52,20 @@ class Sandwich:
             for stage, own in zip(trial.stages[1:], trial.slices[1:])
         ]
         for stage, own in zip(self._plain, trial.slices):
-            bread[..., own, own] = stage.ols.normal.gram[:, None]
+            jacobian[..., own, own] = stage.ols.normal.gram[:, None]
         corrections = self._nuisance_corrections()
         self._inflation: list[Array] = []
         for block in self._blocks():
-            self._add_jacobian(block, bread)
+            self._add_jacobian(block, jacobian)
             self._add_meat(block, corrections)
             self._inflation.append(inflation(block.at_last_stage(block.leverage)))
         if trial.cluster is not None:
             self.covariance[0] = cluster_meat(fits, corrections, cov_type)
         for fit in reversed(range(len(fits))):
-            bread[:, fit] = own_bread = np.linalg.inv(bread[:, fit])
-            self.covariance[:, fit] = own_bread @ self.covariance[:, fit] @ transpose(own_bread)
-            self.floor[:, fit] = own_bread @ self.floor[:, 0] @ transpose(own_bread)
-        self.bread = bread[:, plain].copy()
+            bread = np.linalg.inv(jacobian[:, fit])
+            self._apply_bread(fit, bread)
+            if fit == plain:
+                self.bread: Array = bread
 
     def reliance(self) -> Iterator[Reliance]:
         """For each block of cells, how the estimating equations move with the outcomes."""
@@ -112,6 +112,10 @@ class Sandwich:
             else:
                 # The spread within cells is the same for every fit.
                 self.covariance += block.meat(scale)[:, None]
+
+    def _apply_bread(self, fit: int, bread: Array) -> None:
+        self.covariance[:, fit] = bread @ self.covariance[:, fit] @ transpose(bread)
+        self.floor[:, fit] = bread @ self.floor[:, 0] @ transpose(bread)
 
     def _nuisance_corrections(self) -> list[tuple[Array, Array]]:
         """For each probability model, the equations' slope in its parameters, and its influence."""

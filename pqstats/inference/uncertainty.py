@@ -81,9 +81,8 @@ class Uncertainty:
             return Evidence(centre[:1], se, df[None], np.zeros_like(se), np.zeros_like(se))
         assert self.bias_net is not None and self.bias_form is not None and self.coef_df is not None
         forms, fits = (self.sandwich, self.floor, self.bias_form), len(centre)
-        roots = np.sqrt(
-            np.concatenate([quadratic(basis, own[:, terms, terms], contrasts) for own in forms])
-        )
+        variances = [quadratic(basis, own[:, terms, terms], contrasts) for own in forms]
+        roots = np.sqrt(np.concatenate(variances))
         net = self.bias_net[:, terms] @ basis.T @ contrasts
         total = np.maximum(roots[2 * fits :], np.abs(net)).sum(axis=0)
         below, above = np.zeros((2, 2 * fits, len(df)))
