@@ -53,7 +53,10 @@ def target_row(name, problem, task, target, memory=False):
     peaks = ["", ""]
     if memory:
         peak = peak_memory(task)
-        peaks = [f"{peak / 1e6:,.1f}", marked(peak / peak_memory(problem.baseline), 1)]
+        peaks = [
+            f"{peak / 1e6:,.{2 if peak < 1e7 else 0}f}",
+            marked(peak / peak_memory(problem.baseline), 1),
+        ]
     print_row([name, f"{len(problem.data):,}", *cells, target or "", *peaks])
 
 
@@ -166,12 +169,24 @@ def methods():
         print_row([task, *(f"{t / fit:.2f}" for t, fit in zip(times, rows["fit"]))])
 
 
+def user_time(task, repeats):
+    """Processor time per call, without the kernel's share."""
+    began = os.times().user
+    for _ in range(repeats):
+        task()
+    return (os.times().user - began) / repeats
+
+
 def growth():
-    print_header(["From 1 to 10 million rows", "Time grows", "Peak memory grows"])
+    print_header(["From 1 to 10 million rows", "Time", "Time outside the kernel", "Peak memory"])
     makers = {"binary": frames.binary, "5 continuous": partial(frames.continuous, count=5)}
     for name, make in makers.items():
         tasks = [make(n).fit for n in (MILLION, 10 * MILLION)]
-        figures = best_times(*tasks, seconds=30), [peak_memory(task) for task in tasks]
+        figures = (
+            best_times(*tasks, seconds=20),
+            list(map(user_time, tasks, (20, 2))),
+            list(map(peak_memory, tasks)),
+        )
         print_row([name, *(f"{large / small:.1f}" for small, large in figures)])
 
 
