@@ -105,8 +105,8 @@ def _zero_shares(fit: StageFit) -> Array:
 
 
 def _overlap(trial: Trial, index: int, propensity: Propensity) -> Array:
-    stage, rows = trial.stages[index], trial.on_rows
-    weight, arm = (rows(own)[rows(stage.eligible)] for own in (stage.weight, stage.choice.arm))
+    stage, arm = trial.stages[index], propensity.arm
+    weight = trial.on_rows(stage.weight)[trial.on_rows(stage.eligible)]
     effective = np.bincount(arm, weight) ** 2 / np.bincount(arm, weight**2)
     spread = [np.quantile(own[own > 0], [0, 0.5, 1]) for own in propensity.probability]
     # Rounded, since each extreme is one patient's value.

@@ -20,15 +20,15 @@ def assignments(strata: Strata) -> list[Assignment]:
 
 
 def _from_propensity(strata: Strata, number: int) -> Assignment | None:
-    propensity, given = strata.design.propensities[number - 1], strata.given_probability(number)
-    if propensity is None or given is None:
+    design, propensity = strata.design, strata.design.propensities[number - 1]
+    if propensity is None:
         return None
-    who, size = strata.trial.stages[number].eligible, strata.rows[number].size
+    who, size = design.chosen[number - 1][design.kept], len(propensity.arm)
     models = [
         Nuisance(spread(model.influence(size), who), spread(model.score(size), who), (number,))
         for model in propensity.models
     ]
-    return Assignment(given[strata.first], models=models)
+    return Assignment(spread(propensity.given, who, 1)[strata.first], models=models)
 
 
 def _from_shares(strata: Strata, number: int) -> Assignment:

@@ -52,13 +52,10 @@ class Strata:
                 for name in design.coders[k - 1].tailoring_columns
                 if rows[name].repeats and rows[name].missing is None
             ]
-        self.trial, self.first = design.trial, np.arange(design.trial.n_rows)
-        if design.trial.cell is not None:
+        if design.trial.cell is None:
+            self.trial, self.first = design.trial, np.arange(design.trial.n_rows)
+        else:
             self._split(apart)
-            is_first = np.zeros(design.trial.n_rows, dtype=bool)
-            is_first[self.first] = True
-            is_first = spread(is_first, design.kept)
-            self.rows = {k: Subset(table, design.chosen[k - 1] & is_first) for k in self.numbers}
 
     def groups(self, number: int, parts: list[Codes]) -> Codes:
         """Number the cells by their open arms, and by these codes of the stage's `rows`."""
@@ -67,26 +64,17 @@ class Strata:
         key, size = combine([*parts, *((arm, 2) for arm in is_open)], self.rows[number].size)
         return spread(key, stage.eligible), size
 
-    def given_probability(self, number: int) -> Array | None:
-        """Each of the trial's rows' propensity of the arm that it got, if the stage has one."""
-        propensity, trial = self.design.propensities[number - 1], self.design.trial
-        if propensity is None:
-            return None
-        stage = trial.stages[number]
-        who = trial.on_rows(stage.eligible)
-        arm = trial.on_rows(stage.choice.arm)[who]
-        return spread(propensity.probability[arm, np.arange(len(arm))], who, 1)
-
     def _split(self, apart: list[Array]) -> None:
         design, trial = self.design, self.design.trial
         assert trial.cell is not None
         parts = [(trial.cell, trial.n_cells), *((codes, int(codes.max()) + 1) for codes in apart)]
         columns: dict[Column, Array] = {}
         for k, rows in self.rows.items():
-            names = self.by[k] + self.history[k] + self.tailoring[k]
-            columns.update({rows[name]: rows.mask[design.kept] for name in names})
-            if (probability := self.given_probability(k)) is not None:
-                parts.append(exact_codes(probability))
+            names, who = self.by[k] + self.history[k] + self.tailoring[k], rows.mask[design.kept]
+            columns.update({rows[name]: who for name in names})
+            if (propensity := design.propensities[k - 1]) is not None:
+                codes, count = exact_codes(propensity.given)
+                parts.append((spread(codes, who), count))
         for column, who in columns.items():
             codes, count = codes_of(column)
             parts.append((spread(codes, who), count))
@@ -94,6 +82,10 @@ class Strata:
         cell, distinct = pd.factorize(combine(parts, trial.n_rows)[0])
         self.first = np.maximum.accumulate(cell).searchsorted(np.arange(len(distinct)))
         self.trial = trial.split(cell, self.first)
+        is_first = np.zeros(trial.n_rows, dtype=bool)
+        is_first[self.first] = True
+        is_first = spread(is_first, design.kept)
+        self.rows = {k: Subset(own.table, own.mask & is_first) for k, own in self.rows.items()}
 
 
 def codes_of(column: Column) -> Codes:

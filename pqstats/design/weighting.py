@@ -25,7 +25,13 @@ class Propensity:
     """Each arm's probability on a stage's eligible rows, and the models that gave them."""
 
     probability: Array  # (arms, rows), 0 where closed
+    arm: Array  # (rows,)
     models: list[LogitModel]  # one for each set of open arms
+
+    @property
+    def given(self) -> Array:
+        """Each row's probability of the arm that it got."""
+        return self.probability[self.arm, np.arange(len(self.arm))]
 
 
 def _sampling_weights(name: str, rows: Subset) -> Array:
@@ -43,13 +49,13 @@ def _sampling_weights(name: str, rows: Subset) -> Array:
 def find_propensity(data: StageData) -> Propensity | None:
     terms, size = data.spec.propensity, data.rows.size
     if terms is None:
-        return None if data.known is None else Propensity(data.known, [])
+        return None if data.known is None else Propensity(data.known, data.arms.values, [])
     layout = lay_out(data.columns, terms)[0]
     is_open = (
         np.ones((len(data.labels), size), dtype=bool) if data.is_open is None else data.is_open
     )
     pattern, n_patterns = combine([(arm, 2) for arm in is_open], size)
-    found = Propensity(is_open.astype(float), [])
+    found = Propensity(is_open.astype(float), data.arms.values, [])
     for rows in (np.flatnonzero(pattern == code) for code in range(n_patterns)):
         arms = np.flatnonzero(is_open[:, rows[0]])
         if len(arms) < 2:
@@ -95,7 +101,7 @@ def stage_weights(
             with located(f"Stage {max(index, 1)}"):
                 factors.append(_sampling_weights(name, data[index - 1].rows if index else complete))
         if index and (propensity := propensities[index - 1]):
-            overlap, slope = overlap_weights(propensity.probability, data[index - 1].arms.values)
+            overlap, slope = overlap_weights(propensity.probability, propensity.arm)
             factors.append(overlap)
             for model in propensity.models:
                 own = model.derivative(slope[model.levels[:, None], model.rows], len(overlap))

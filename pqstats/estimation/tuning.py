@@ -83,6 +83,11 @@ def draw_folds(unit: Array, used: Array, folds: int, rng: np.random.Generator) -
     return fold[unit]
 
 
+def training_counts(fold: Array, folds: int) -> Array:
+    """For each split in `fold` (splits, rows) and each of its folds, 1 for the rows outside it."""
+    return (fold[:, None] != np.arange(folds)[:, None]).reshape(-1, fold.shape[1]).astype(float)
+
+
 def cross_validate(ols: LeastSquares, penalty: Penalty, grid: Array, seed: int) -> Array:
     """The mean squared error of held-out predictions at each λ."""
     trial, stage = ols.sample.trial, ols.stage
@@ -93,7 +98,7 @@ def cross_validate(ols: LeastSquares, penalty: Penalty, grid: Array, seed: int) 
     rng = np.random.default_rng([seed, ols.index])
     splits = split_count(int(ols.normal.nobs[0]), most=20)
     fold = np.array([draw_folds(unit, used, folds, rng) for _ in range(splits)])
-    counts = (fold[:, None] != np.arange(folds)[:, None]).reshape(-1, trial.n_rows).astype(float)
+    counts = training_counts(fold, folds)
 
     sample = Sample(trial, counts, [ols.without_effects] * len(trial.stages))
     shift = np.einsum("rbc,rbc->bc", ols.loading, sample.mean - ols.sample.mean)

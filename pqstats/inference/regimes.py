@@ -17,6 +17,7 @@ from pqstats.estimation.methods import Following, HardMax
 from pqstats.estimation.recursion import StageFit, recurse
 from pqstats.estimation.sample import Sample
 from pqstats.estimation.trial import Trial
+from pqstats.estimation.tuning import training_counts
 from pqstats.inference.assignment import Assignment
 from pqstats.inference.block import Block
 from pqstats.inference.freedom import Reliance
@@ -63,9 +64,7 @@ class Evaluator:
         `fold` is (splits, cells), and the result has a list for each split.
         """
         trial, folds = self.trial, fold.max() + 1
-        counts = (
-            (fold[:, None] != np.arange(folds)[:, None]).reshape(-1, trial.n_cells).astype(float)
-        )
+        counts = training_counts(fold, folds)
         without = fold + folds * np.arange(len(fold))[:, None], np.arange(trial.n_cells)
         sample = Sample(trial, counts, [fit.ols.without_effects for fit in self._plain])
         plain = recurse(sample, HardMax(), observed)

@@ -104,7 +104,7 @@ def given_values(results: PQLResults, regimes: Any, method: str, by: Any) -> Reg
 
 
 def embedded_values(results: PQLResults, method: str, by: Any) -> RegimeValues:
-    strata = _prepare(results, by, {}, [])[0]
+    strata = Strata(results.model._design, results.model._rows, by, [])
     return _values(results, strata, embedded(strata), method)
 
 
