@@ -8,8 +8,8 @@ from pqstats.model import PQL, pql
 from pqstats.options import AS_PUBLISHED
 from pqstats.results.bootstrap import BootstrapResults
 from pqstats.results.fit import PQLResults
-from pqstats.results.regimes import RegimeValues
 from pqstats.results.stage import StageResults
+from pqstats.results.values import RegimeValues
 
 if TYPE_CHECKING:
     from pqstats import simulation

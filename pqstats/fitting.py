@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 
 from pqstats.arrays import Array, dot
-from pqstats.design.build import Design
-from pqstats.design.weighting import Propensity
 from pqstats.estimation.methods import HardMax, Optimistic, Oracle, Penalized, Threshold
-from pqstats.estimation.penalties import Penalty
+from pqstats.estimation.penalties import Penalty, PenaltyPath
 from pqstats.estimation.recursion import StageFit, recurse
 from pqstats.estimation.sample import Sample
 from pqstats.estimation.stack import stack
 from pqstats.estimation.trial import Trial
-from pqstats.estimation.tuning import Ratio
+from pqstats.estimation.tuning import RATIOS, Ratio, cross_validate
 from pqstats.inference.measuring import measure
+from pqstats.nuisance.weighting import Propensity
 from pqstats.options import Options
+from pqstats.preparation import Design
 from pqstats.record import Fit, StageRecord
 
 
@@ -47,6 +47,31 @@ def refit_method(fit: Fit) -> HardMax:
 
 def refit(fit: Fit, design: Design) -> list[StageFit]:
     return recurse(Sample(design.trial), refit_method(fit), fit.options.observed)
+
+
+def fitted_and_resid(record: Fit, design: Design, number: int) -> tuple[Array, Array]:
+    """Fitted Q and the response less it, for the patients in one stage's fit."""
+    trial, fit = design.trial, refit(record, design)[number]
+    loading = fit.ols.loading[:, 0]
+    within = (loading if loading.shape[1] == 1 else trial.on_rows(loading)) * trial.deviations
+    cell_resid = fit.resid()[0]
+    resid = trial.on_rows(cell_resid) + within.sum(axis=0)
+    fitted = trial.on_rows(fit.ols.response[0] - cell_resid)
+    inside = design.chosen[number - 1][design.kept]
+    return fitted[inside], resid[inside]
+
+
+def penalty_path(record: Fit, design: Design, number: int) -> tuple[Array, Array, Array]:
+    """Positive values of λ, the effect parameters (λs, terms) at each, and the CV curve."""
+    ols, stage = refit(record, design)[number].ols, record.stages[number - 1]
+    path = PenaltyPath(ols, make_penalty(record.options))
+    grid, curve = path.lam(RATIOS * ols.typical_se), stage.cv_curve
+    if curve is None:
+        curve = np.array([grid, cross_validate(ols, path.penalty, grid, record.options.seed)])
+    lams = np.union1d(grid, [stage.lam])
+    lams = lams[lams > 0]
+    coefs = np.concatenate([ols.unrotate(path.solve(lam[None])) for lam in lams])
+    return lams, coefs @ ols.stage.basis[ols.effects].T, curve
 
 
 def run(designs: list[Design], options: Options, zero: dict[int, Array] | None = None) -> list[Fit]:

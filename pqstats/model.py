@@ -4,29 +4,24 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from patsy import EvalEnvironment
 
 from pqstats import fitting
-from pqstats.arrays import Array
-from pqstats.design.arguments import make_spec, per_stage, read_condition
-from pqstats.design.build import Design, build
-from pqstats.design.conditions import TRUE
-from pqstats.design.spec import Spec
-from pqstats.design.table import Subset, Table
-from pqstats.errors import DataError, DroppedRowsWarning, located, warn
+from pqstats.data.table import Table
+from pqstats.design.arguments import make_spec
 from pqstats.options import Options, lam_per_stage
 from pqstats.results.base import NamedModel, flat_names
 from pqstats.results.fit import PQLResults
+from pqstats.results.persistence import SavedModel
+from pqstats.study import Study
 
 if TYPE_CHECKING:
     from pqstats.reporting.summary import Summary
 
 
-class PQL(NamedModel):
+class PQL(SavedModel, NamedModel):
     """Penalized Q-learning over one or more treatment decisions.
 
     It takes the same arguments as `pql`, which describes them.
@@ -61,8 +56,8 @@ class PQL(NamedModel):
             missing=missing,
             maximize=maximize,
         )
-        self._attach(spec, table)
-        self._warn_of_dropped_rows()
+        self._attach(Study(spec, table))
+        self.study.warn_of_dropped_rows()
 
     @classmethod
     def from_formula(
@@ -72,28 +67,16 @@ class PQL(NamedModel):
         return cls(formula, treat, data, eval_env=_namespace(eval_env), **options)
 
     @classmethod
-    def _of(cls, spec: Spec, table: Table | None, names: list[str] | None = None) -> PQL:
+    def from_study(cls, study: Study, names: list[str] | None = None) -> PQL:
         """A model from parsed formulas. Given the terms' `names`, it builds its design lazily."""
         model = cls.__new__(cls)
-        model._attach(spec, table, names)
+        PQL._attach(model, study, names)
         return model
 
-    def _attach(self, spec: Spec, table: Table | None, names: list[str] | None = None) -> None:
-        self._spec, self._table = spec, table
-        super().__init__(spec.outcome, names or flat_names([c.names for c in self._design.coders]))
-
-    @property
-    def _rows(self) -> Table:
-        if self._table is None:
-            raise DataError(
-                "This needs the patients' rows, which a pooled fit or one with its data removed "
-                "does not have. Pass data where the method takes it, or use the original fit."
-            )
-        return self._table
-
-    @cached_property
-    def _design(self) -> Design:
-        return build(self._spec, self._rows)
+    def _attach(self, study: Study, names: list[str] | None = None) -> None:
+        self.study = study
+        names = names or flat_names([coder.names for coder in study.design.coders])
+        super().__init__(study.spec.outcome, names)
 
     def fit(
         self,
@@ -162,7 +145,7 @@ class PQL(NamedModel):
         >>> model.fit(**pqstats.AS_PUBLISHED).nobs
         110
         """
-        rules = lam_per_stage(lam, len(self._spec.stages))
+        rules = lam_per_stage(lam, len(self.study.spec.stages))
         options = Options(
             method,
             penalty,
@@ -178,44 +161,17 @@ class PQL(NamedModel):
         )
         if (zero is None) == (method == "oracle"):
             raise ValueError("method='oracle' needs zero, and no other method takes it.")
-        profiles = None if zero is None else self._zero_profiles(zero)
-        return PQLResults(self, fitting.run([self._design], options, profiles)[0])
+        profiles = None if zero is None else self.study.zero_profiles(zero)
+        return PQLResults(self, fitting.run([self.study.design], options, profiles)[0])
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Fit with the defaults and summarise: short for ``model.fit().summary()``."""
         return self.fit().summary(alpha)
 
     def __repr__(self) -> str:
-        treatments = " then ".join(stage.treatment for stage in self._spec.stages)
-        rows = "no data" if self._table is None else f"{len(self._table):,} rows"
-        return f"<PQL: {self._spec.outcome} under {treatments}, {rows}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from pqstats.results.saving import reduce_model
-
-        return reduce_model(self)
-
-    def _zero_profiles(self, zero: Any) -> dict[int, Array]:
-        design, profiles = self._design, {}
-        for number, who in enumerate(per_stage("zero", zero, len(design.coders)), 1):
-            with located(f"Stage {number}"):
-                if condition := read_condition(f"stage {number} zero", who, self._rows, {}):
-                    chosen, choice = design.chosen[number - 1], design.trial.stages[number].choice
-                    marked = condition.truth(Subset(self._rows, chosen)) == TRUE
-                    profile = design.trial.on_rows(choice.profile_numbers)[chosen[design.kept]]
-                    profiles[number] = np.bincount(profile, marked, choice.n_profiles) > 0
-        return profiles
-
-    def _warn_of_dropped_rows(self) -> None:
-        design, rows = self._design, self._design.rows
-        dropped = len(design.kept) - np.count_nonzero(design.kept)
-        if dropped:
-            advice = "" if self._spec.missing == "ipw" else " See the options eligible and missing."
-            warn(
-                f"{dropped:,} of {len(design.kept):,} rows are incomplete and were left out of "
-                f"every stage. Missing: {rows.describe_gaps(self._rows)}.{advice}",
-                DroppedRowsWarning,
-            )
+        treatments = " then ".join(stage.treatment for stage in self.study.spec.stages)
+        rows = f"{len(self.study.table):,} rows" if self.study.has_rows else "no data"
+        return f"<PQL: {self.study.spec.outcome} under {treatments}, {rows}>"
 
 
 def pql(

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import pqstats
-from pqstats.design import build
+from pqstats import preparation
 from pqstats.estimation.tuning import draw_folds
 from tests.support import DEPRESSION, THREE_STAGES, assert_same_fit, three_stages
 
@@ -78,7 +78,7 @@ def test_cross_validation_curve_equals_refits_of_each_fold(tailoring, trial, mon
         return pqstats.pql("R2 ~ A1", f"A2 ~ {tailoring}", frame)
 
     results = model(trial).fit(lam="cv", seed=3)
-    grid, curve = results._record.stages[0].cv_curve
+    grid, curve = results.record.stages[0].cv_curve
     fold = draw_folds(np.arange(len(trial)), np.ones(len(trial)), 5, np.random.default_rng([3, 1]))
     for index in (0, 8, 14):
         errors = []
@@ -120,9 +120,9 @@ def test_penalty_on_main_effects_removes_noise_and_spares_the_intercept(trial):
 def test_merging_equal_rows_changes_nothing(monkeypatch, options, groups):
     frame = three_stages(4000, discrete=True)
     merged = pqstats.pql(data=frame, groups=groups, **THREE_STAGES)
-    monkeypatch.setattr(build, "_cells", lambda *arguments: None)
+    monkeypatch.setattr(preparation, "_cells", lambda *arguments: None)
     separate = pqstats.pql(data=frame, groups=groups, **THREE_STAGES)
-    assert merged._design.trial.cell is not None
+    assert merged.study.design.trial.cell is not None
     assert_same_fit(merged.fit(**options), separate.fit(**options))
 
 
@@ -156,7 +156,7 @@ def test_merging_equal_rows_changes_no_regimes_value(monkeypatch, options):
         return cells, [table for own in values for table in (own.table(), own.contrasts())]
 
     cells, merged = tables()
-    monkeypatch.setattr(build, "_cells", lambda *arguments: None)
+    monkeypatch.setattr(preparation, "_cells", lambda *arguments: None)
     rows, separate = tables()
     assert cells < rows / 2
     for left, right in zip(merged, separate):

@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import expit
 
 import pqstats
-from pqstats.inference import measuring, overshoot
+from pqstats.inference import bias, measuring
 from pqstats.simulation import run_study
 from tests.support import DEPRESSION, THREE_STAGES, numbers, three_stages
 from tests.validation import coverage, measures, real_studies
@@ -158,9 +158,9 @@ def test_rubins_rules(trial):
     noise = np.sqrt(
         1 + 2 * np.mean(plain[..., 0].var(axis=0, ddof=1) / (plain[..., 1] ** 2).mean(axis=0))
     )
-    allowance = np.mean([fit._evidence.below for fit in fits], axis=0)
-    assert_allclose(pooled._evidence.below, noise * allowance)
-    assert pooled._evidence.below.max() > 0.01
+    allowance = np.mean([fit._contrasts.below for fit in fits], axis=0)
+    assert_allclose(pooled._contrasts.below, noise * allowance)
+    assert pooled._contrasts.below.max() > 0.01
     assert "pooled over 5 imputations" in str(pooled.summary())
     assert pooled.stage(2).recommend(trial).notna().all()
     with pytest.raises(pqstats.DataError, match="Pass data"):
@@ -202,8 +202,8 @@ def test_coverage_with_ten_variables_needs_the_bias_allowance(monkeypatch):
         return run_study(scenario, n=300, reps=300, progress=False).table.coverage.min()
 
     assert lowest() >= least_coverage(300, 2)
-    bound = overshoot.profile_overshoot
-    monkeypatch.setattr(overshoot, "profile_overshoot", lambda *arguments: 0 * bound(*arguments))
+    bound = bias.profile_overshoot
+    monkeypatch.setattr(bias, "profile_overshoot", lambda *arguments: 0 * bound(*arguments))
     assert lowest() < 0.7
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from pqstats import DataError, DroppedRowsWarning, pql
-from pqstats.design.formulas import parse
+from pqstats.data.formulas import parse
 from tests.support import assert_same_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pqstats.DroppedRowsWarning")

@@ -1,1 +1,1 @@
-"""From a data frame and formulas to checked arrays."""
+"""Who is eligible, which arms are open, and each stage's arrays."""

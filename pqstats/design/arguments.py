@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from pqstats.checks import check_choice
-from pqstats.design.conditions import Condition, parse_condition
-from pqstats.design.expressions import resolve
-from pqstats.design.formulas import factor_names, parse, parse_stage
+from pqstats.data.conditions import Condition, parse_condition
+from pqstats.data.expressions import resolve
+from pqstats.data.formulas import factor_names, parse, parse_stage
+from pqstats.data.table import Table
 from pqstats.design.spec import Spec, StageSpec
-from pqstats.design.table import Table
 from pqstats.design.time_order import check_time_order
 from pqstats.errors import DataError, located
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from pqstats.arrays import Array
-from pqstats.design import text
-from pqstats.design.columns import Column
-from pqstats.design.conditions import TRUE, UNKNOWN, Condition
-from pqstats.design.table import Subset
+from pqstats.data import text
+from pqstats.data.columns import Column
+from pqstats.data.conditions import TRUE, UNKNOWN, Condition
+from pqstats.data.table import Subset
 from pqstats.errors import DataError, listing
 
 MAX_ARMS = 20

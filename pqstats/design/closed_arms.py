@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from pqstats.arrays import Array
+from pqstats.data.columns import Column
+from pqstats.data.conditions import parse_condition
+from pqstats.data.table import Subset
 from pqstats.design.arms import MAX_ARMS, OpenArms
-from pqstats.design.columns import Column
-from pqstats.design.conditions import parse_condition
-from pqstats.design.table import Subset
 
 # An arm that a whole group never got was closed to it, if chance would do that less often than
 # this: after an earlier treatment, in any other group, and where it would leave no choice.

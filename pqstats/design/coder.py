@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from pqstats.arrays import Array
+from pqstats.data.columns import Column
+from pqstats.data.factors import Factor
+from pqstats.data.formulas import Term, factor_names
+from pqstats.data.matrices import lay_out
+from pqstats.data.table import Subset, Table
 from pqstats.design.arms import OpenArms
-from pqstats.design.columns import Column
-from pqstats.design.factors import Factor
-from pqstats.design.formulas import Term, factor_names
-from pqstats.design.matrices import lay_out
-from pqstats.design.table import Subset, Table
 from pqstats.errors import DataError
 from pqstats.estimation.arms import ArmCoding
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from pqstats.arrays import Array
+from pqstats.data.conditions import parse_condition
+from pqstats.data.factors import learn
+from pqstats.data.formulas import MAX_TERMS, factor_names
+from pqstats.data.matrices import lay_out, width
+from pqstats.data.table import Subset
 from pqstats.design.arms import MAX_ARMS, OpenArms, arm_position, read_arms
-from pqstats.design.cells import Codes
 from pqstats.design.closed_arms import infer_open_arms, is_discrete
-from pqstats.design.conditions import parse_condition
-from pqstats.design.factors import learn
-from pqstats.design.formulas import MAX_TERMS, factor_names
-from pqstats.design.matrices import lay_out, width
 from pqstats.design.spec import StageSpec
-from pqstats.design.table import Subset
 from pqstats.errors import DataError, listing
+from pqstats.grouping import Codes
 
 # Rows times terms at one stage: 8 GB of numbers.
 MAX_VALUES = 10**9

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pqstats.arrays import Array
-from pqstats.design.conditions import FALSE, TRUE, UNKNOWN
+from pqstats.data.conditions import FALSE, TRUE, UNKNOWN
+from pqstats.data.table import Subset, Table
 from pqstats.design.spec import Spec, StageSpec
-from pqstats.design.table import Subset, Table
 from pqstats.errors import DataError, listing, located
 
 

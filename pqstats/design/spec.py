@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from pqstats.design.conditions import Condition
-from pqstats.design.expressions import Expression
-from pqstats.design.formulas import Term, factor_names
+from pqstats.data.conditions import Condition
+from pqstats.data.expressions import Expression
+from pqstats.data.formulas import Term, factor_names
 
 
 @dataclass

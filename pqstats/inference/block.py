@@ -9,7 +9,7 @@ import numpy as np
 
 from pqstats.arrays import Array, outer_sum
 from pqstats.estimation.recursion import StageFit
-from pqstats.inference.freedom import inflation
+from pqstats.inference.satterthwaite import inflation
 
 
 class Block:

@@ -12,7 +12,7 @@ from pqstats.checks import check_alpha
 
 
 @dataclass
-class Evidence:
+class Contrasts:
     """What is known about some contrasts.
 
     Each part is the interval from ``centre - below - t·se`` to ``centre + above + t·se``.

@@ -28,7 +28,7 @@ def joint_test(
     if not worst.any():
         worst = np.eye(len(null))[0]
     worst /= np.abs(worst).max()
-    evidence = source.evidence((worst @ constraints)[:, None], terms)
+    evidence = source.contrasts((worst @ constraints)[:, None], terms)
     sides = evidence.statistics(worst @ null)[..., 0]
     statistic = np.maximum(sides[sides.min(axis=1).argmax()], 0.0) ** 2 / rank
     df = np.broadcast_to(evidence.df[:, 0], statistic.shape)

@@ -8,9 +8,9 @@ import numpy as np
 
 from pqstats.arrays import Array, matvec, transpose
 from pqstats.estimation.recursion import StageFit
-from pqstats.inference.freedom import Reliance, satterthwaite
-from pqstats.inference.overshoot import allowance
+from pqstats.inference.bias import allowance
 from pqstats.inference.sandwich import Sandwich
+from pqstats.inference.satterthwaite import OutcomeWeights, satterthwaite
 from pqstats.inference.uncertainty import Uncertainty
 
 # Up to this many cells, every contrast gets its own degrees of freedom. Beyond it the
@@ -69,7 +69,7 @@ def _bias(sandwich: Sandwich, fit: list[StageFit], plain: int) -> tuple[Array, A
     return nets, forms
 
 
-def _freedom(sandwich: Sandwich, basis: Array) -> tuple[Array, list[Reliance | None]]:
+def _freedom(sandwich: Sandwich, basis: Array) -> tuple[Array, list[OutcomeWeights | None]]:
     trial, bread = sandwich.trial, sandwich.bread
     if trial.n_cells > EXACT_DF_CELLS:
         df = satterthwaite(basis @ bread, sandwich.reliance(), trial.n_clusters)
@@ -81,4 +81,6 @@ def _freedom(sandwich: Sandwich, basis: Array) -> tuple[Array, list[Reliance | N
         for name in ("slopes", "count", "inflation")
     )
     del cells
-    return df, [Reliance(*own, trial.cluster) for own in zip(bread @ slopes, count, inflation)]
+    return df, [
+        OutcomeWeights(*own, trial.cluster) for own in zip(bread @ slopes, count, inflation)
+    ]

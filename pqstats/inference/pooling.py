@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pqstats.arrays import Array
-from pqstats.inference.intervals import Evidence
+from pqstats.inference.intervals import Contrasts
 from pqstats.inference.uncertainty import Inference
 
 
@@ -37,8 +37,8 @@ class Pooled:
     def without_rows(self) -> Pooled:
         return Pooled([member.without_rows() for member in self.members])
 
-    def evidence(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Evidence:
-        each = [member.evidence(contrasts, terms) for member in self.members]
+    def contrasts(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Contrasts:
+        each = [member.contrasts(contrasts, terms) for member in self.members]
         centre, se, df, below, above = (
             np.array([getattr(evidence, name) for evidence in each])
             for name in ("centre", "se", "df", "below", "above")
@@ -50,7 +50,7 @@ class Pooled:
         observed = complete * (complete + 1) / (complete + 3) * np.maximum(1 - lost, 1e-9)
         pooled_df = np.maximum(1 / (lost**2 / (len(each) - 1) + 1 / observed), 1.0)
         below, above = (self._extra_noise * own.mean(axis=0) for own in (below, above))
-        return Evidence(centre.mean(axis=0), np.sqrt(total), pooled_df, below, above)
+        return Contrasts(centre.mean(axis=0), np.sqrt(total), pooled_df, below, above)
 
     @cached_property
     def _extra_noise(self) -> float:

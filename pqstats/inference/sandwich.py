@@ -18,7 +18,7 @@ from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 from pqstats.inference.block import Block
 from pqstats.inference.clusters import cluster_meat
-from pqstats.inference.freedom import Reliance, inflation
+from pqstats.inference.satterthwaite import OutcomeWeights, inflation
 
 
 class Sandwich:
@@ -67,12 +67,12 @@ class Sandwich:
             if fit == plain:
                 self.bread: Array = bread
 
-    def reliance(self) -> Iterator[Reliance]:
+    def reliance(self) -> Iterator[OutcomeWeights]:
         """For each block of cells, how the estimating equations move with the outcomes."""
         cluster = self.trial.cluster
         for block, inflated in zip(self._blocks(), self._inflation):
             own = None if cluster is None else cluster[block.part]
-            yield Reliance(block.scaled(block.reach), block.count, inflated, own)
+            yield OutcomeWeights(block.scaled(block.reach), block.count, inflated, own)
 
     def _blocks(self) -> Iterable[Block]:
         if len(self._parts) == 1:

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from pqstats.arrays import Array, quadratic
-from pqstats.inference.freedom import Reliance
-from pqstats.inference.intervals import Evidence
+from pqstats.inference.intervals import Contrasts
+from pqstats.inference.satterthwaite import OutcomeWeights
 
 
 class Inference(Protocol):
@@ -23,7 +23,7 @@ class Inference(Protocol):
 
     def covariance(self) -> Array: ...
 
-    def evidence(self, contrasts: Array | None = None, terms: slice = ...) -> Evidence: ...
+    def contrasts(self, contrasts: Array | None = None, terms: slice = ...) -> Contrasts: ...
 
     def unpenalized(self) -> Inference: ...
 
@@ -47,7 +47,7 @@ class Uncertainty:
     coef_df: Array | None = None
     bias_net: Array | None = None  # (stages, terms)
     bias_form: Array | None = None  # (stages, terms, terms)
-    reliance: Reliance | None = None
+    reliance: OutcomeWeights | None = None
 
     @property
     def params(self) -> Array:
@@ -70,7 +70,7 @@ class Uncertainty:
     def without_rows(self) -> Uncertainty:
         return replace(self, reliance=None)
 
-    def evidence(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Evidence:
+    def contrasts(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Contrasts:
         """For `contrasts` (terms, contrasts), or each parameter. `terms` ends with a stage."""
         basis, is_each = self.basis[terms, terms], contrasts is None
         contrasts = np.eye(len(basis)) if contrasts is None else contrasts
@@ -78,7 +78,7 @@ class Uncertainty:
         df = np.where(contrasts != 0, self.resid_df[terms, None], self.resid_df.max()).min(axis=0)
         if self.floor is None:
             se = np.sqrt(quadratic(basis, self.sandwich[:1, terms, terms], contrasts))
-            return Evidence(centre[:1], se, df[None], np.zeros_like(se), np.zeros_like(se))
+            return Contrasts(centre[:1], se, df[None], np.zeros_like(se), np.zeros_like(se))
         assert self.bias_net is not None and self.bias_form is not None and self.coef_df is not None
         forms, fits = (self.sandwich, self.floor, self.bias_form), len(centre)
         variances = [quadratic(basis, own[:, terms, terms], contrasts) for own in forms]
@@ -90,7 +90,7 @@ class Uncertainty:
         above[self.plain :: fits] = (total - net.sum(axis=0)) / 2
         own_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
         df = np.minimum(own_df, df)[None]
-        return Evidence(np.concatenate([centre, centre]), roots[: 2 * fits], df, below, above)
+        return Contrasts(np.concatenate([centre, centre]), roots[: 2 * fits], df, below, above)
 
     def _contrast_df(self, contrasts: Array, terms: slice) -> Array:
         assert self.coef_df is not None and self.floor is not None

@@ -9,7 +9,7 @@ import pandas as pd
 from statsmodels.iolib.summary import Summary as StatsmodelsSummary
 
 from pqstats.arrays import Array
-from pqstats.inference.intervals import Evidence
+from pqstats.inference.intervals import Contrasts
 from pqstats.reporting.formats import Grid, Report
 from pqstats.reporting.numbers import decimals_for, fixed, level, p_value
 
@@ -49,9 +49,9 @@ class Summary(Report, StatsmodelsSummary):
 
 
 def summarize(results: PQLResults, numbers: list[int], alpha: float) -> Summary:
-    fit, spec = results._record, results.model._spec
+    fit, spec = results.record, results.model.study.spec
     fits = [results] if results.unpenalized is results else [results, results.unpenalized]
-    values = np.concatenate([_numbers(own._evidence, alpha) for own in fits], axis=1)
+    values = np.concatenate([_numbers(own._contrasts, alpha) for own in fits], axis=1)
     grids, rows, labels = [], [], []
     for number in numbers:
         stage, own = results.stage(number), fit.slices[number]
@@ -76,17 +76,17 @@ def summarize(results: PQLResults, numbers: list[int], alpha: float) -> Summary:
 def unpenalized_name(results: PQLResults, number: int) -> str:
     if number < results.n_stages:
         return "Hard-max"
-    stage, missing = results.model._spec.stages[-1], results.model._spec.missing
+    stage, missing = results.model.study.spec.stages[-1], results.model.study.spec.missing
     weighted = stage.weight or stage.propensity or stage.probabilities or missing == "ipw"
     return "Weighted OLS" if weighted else "OLS"
 
 
-def _numbers(evidence: Evidence, alpha: float) -> Array:
+def _numbers(evidence: Contrasts, alpha: float) -> Array:
     return np.vstack([evidence.with_interval(alpha), evidence.pvalues()]).T
 
 
 def _grid(stage: StageResults, values: Array, alpha: float) -> Grid:
-    results, interval = stage._whole, f"{level(alpha)} CI"
+    results, interval = stage.whole, f"{level(alpha)} CI"
     rows = []
     for name, own, decimals in zip(stage._coder.names, values.tolist(), decimals_for(values[:, 1])):
         cells = [name]
@@ -105,7 +105,7 @@ def _grid(stage: StageResults, values: Array, alpha: float) -> Grid:
 
 
 def _rows(stage: StageResults) -> str:
-    fit, spec = stage._fit, stage._whole.model._spec
+    fit, spec = stage._fit, stage.whole.model.study.spec
     condition = spec.stages[stage.number - 1].eligible
     used = f"{stage.nobs:,} used" + (f" ({condition.text.strip('<>')})" if condition else "")
     fate = "dropped, with the rest reweighted" if spec.missing == "ipw" else "dropped"
@@ -126,7 +126,7 @@ def _arms(stage: StageResults) -> list[str]:
 
 def _penalty(stage: StageResults) -> str:
     options, record = stage._fit.options, stage._record
-    rules = options.rules(stage._whole.n_stages)
+    rules = options.rules(stage.whole.n_stages)
     if options.method == "hard-threshold":
         return f"Penalty: none; effects are handed back only where p < {options.alpha:g}"
     if not record.shrunk:
@@ -146,7 +146,7 @@ def _penalty(stage: StageResults) -> str:
 
 
 def _weights(stage: StageResults) -> list[str]:
-    spec, overlap = stage._whole.model._spec.stages[stage.number - 1], stage._record.overlap
+    spec, overlap = stage.whole.model.study.spec.stages[stage.number - 1], stage._record.overlap
     facts = [f"Weights: {spec.weight.strip('<>')}"] if spec.weight else []
     if overlap is not None:
         facts.append(
@@ -159,5 +159,5 @@ def _weights(stage: StageResults) -> list[str]:
 
 def _covariance(stage: StageResults) -> str:
     clusters = f" over {stage._fit.n_clusters:,} clusters" if stage._fit.n_clusters else ""
-    later = ", through later stages" if stage.number < stage._whole.n_stages else ""
+    later = ", through later stages" if stage.number < stage.whole.n_stages else ""
     return f"Covariance: {stage.cov_type} sandwich{clusters}{later}"

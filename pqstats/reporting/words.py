@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
-from pqstats.design.table import Subset, Table
+from pqstats.data.table import Subset, Table
 from pqstats.estimation.arms import best_arms
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ RESCALINGS = ("center(_0)", "standardize(_0)", "scale(_0)")
 
 
 def describe_stage(stage: StageResults) -> str:
-    eligible = stage._whole.model._spec.stages[stage.number - 1].eligible
+    eligible = stage.whole.model.study.spec.stages[stage.number - 1].eligible
     who = f" (where {eligible.text.strip('<>')})" if eligible else ""
     return f"Stage {stage.number}{who}: {_by_cases(stage) or _by_scores(stage)}"
 

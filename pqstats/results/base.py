@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,9 +12,10 @@ from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrap
 from statsmodels.stats.contrast import ContrastResults
 
 from pqstats.arrays import Array
-from pqstats.inference.intervals import Evidence
+from pqstats.inference.intervals import Contrasts
 from pqstats.inference.joint import joint_test
 from pqstats.record import Fit
+from pqstats.results.persistence import SavedResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,8 +43,8 @@ def flat_names(stages: list[list[str]]) -> list[str]:
     return [f"stage{k}.{name}" for k, names in enumerate(stages, 1) for name in names]
 
 
-def evidence_table(
-    evidence: Evidence, alpha: float, index: Any, pvalues: bool = True
+def contrast_table(
+    evidence: Contrasts, alpha: float, index: Any, pvalues: bool = True
 ) -> pd.DataFrame:
     columns = dict(zip(["estimate", "se", "lower", "upper"], evidence.with_interval(alpha)))
     if pvalues:
@@ -56,16 +55,16 @@ def evidence_table(
 class TTest(ContrastResults):
     """statsmodels' table of contrasts, with this fit's intervals and p-values."""
 
-    def __init__(self, evidence: Evidence, null: Array) -> None:
+    def __init__(self, evidence: Contrasts, null: Array) -> None:
         t = (evidence.estimate - null) / (evidence.bse + 1e-150)
         super().__init__(t=t, sd=evidence.bse, effect=evidence.estimate, df_denom=evidence.df[0])
-        self.pvalue, self._evidence = np.squeeze(evidence.pvalues(null)), evidence
+        self.pvalue, self._contrasts = np.squeeze(evidence.pvalues(null)), evidence
 
     def conf_int(self, alpha: float = 0.05) -> Array:
-        return np.column_stack(self._evidence.interval(alpha))
+        return np.column_stack(self._contrasts.interval(alpha))
 
 
-class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
+class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrapper):
     """Some of a fit's parameters, with labels.
 
     Reporting tools recognise statsmodels results by their wrapper. These label their own
@@ -80,20 +79,20 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         self.model, self._terms, self._stages, self.nobs = model, terms, stages, nobs
 
     @property
-    def _whole(self) -> PQLResults:
+    def whole(self) -> PQLResults:
         raise NotImplementedError
 
     @property
     def _fit(self) -> Fit:
-        return self._whole._record
+        return self.whole.record
 
     @cached_property
     def _index(self) -> pd.Index:
         return pd.Index(self.model.exog_names)
 
     @cached_property
-    def _evidence(self) -> Evidence:
-        return self._fit.inference.evidence(None, self._terms)
+    def _contrasts(self) -> Contrasts:
+        return self._fit.inference.contrasts(None, self._terms)
 
     @cached_property
     def params(self) -> pd.Series:
@@ -103,7 +102,7 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
     @cached_property
     def bse(self) -> pd.Series:
         """Sandwich standard errors, through all later stages."""
-        return pd.Series(self._evidence.bse, self._index, copy=True)
+        return pd.Series(self._contrasts.bse, self._index, copy=True)
 
     @cached_property
     def tvalues(self) -> pd.Series:
@@ -113,7 +112,7 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
     @cached_property
     def pvalues(self) -> pd.Series:
         """For each coefficient, the smallest α at which its interval excludes 0."""
-        return pd.Series(self._evidence.pvalues(), self._index)
+        return pd.Series(self._contrasts.pvalues(), self._index)
 
     @cached_property
     def normalized_cov_params(self) -> pd.DataFrame:
@@ -146,7 +145,7 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence intervals at level 1 - `alpha`, in columns 0 and 1."""
-        return pd.DataFrame(np.transpose(self._evidence.interval(alpha)), self._index)
+        return pd.DataFrame(np.transpose(self._contrasts.interval(alpha)), self._index)
 
     def cov_params(
         self,
@@ -181,7 +180,7 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         True
         """
         constraints, null = self._constraints(r_matrix)
-        evidence = self._fit.inference.evidence(constraints.T, self._terms)
+        evidence = self._fit.inference.contrasts(constraints.T, self._terms)
         if use_t is False:
             evidence.df = np.full_like(evidence.df, np.inf)
         return TTest(evidence, null)
@@ -228,7 +227,7 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         """
         from pqstats.reporting.summary import summarize
 
-        return summarize(self._whole, self._stages, alpha)
+        return summarize(self.whole, self._stages, alpha)
 
     summary2 = summary
 
@@ -236,7 +235,7 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         """The estimated regime in words, with a line per stage."""
         from pqstats.reporting.words import describe_stage
 
-        return "\n".join(describe_stage(self._whole.stage(k)) for k in self._stages)
+        return "\n".join(describe_stage(self.whole.stage(k)) for k in self._stages)
 
     def plot_coefficients(
         self, alpha: float = 0.05, *, intercept: bool = False, ax: Axes | None = None
@@ -252,41 +251,13 @@ class Coefficients(LikelihoodModelResults, LikelihoodResultsWrapper):
         ax : Axes, optional
             Where to draw.
         """
-        from pqstats.plots.coefficients import plot_coefficients
+        from pqstats.reporting.plots.coefficients import plot_coefficients
 
-        return plot_coefficients(self._whole, self._stages, alpha, intercept, ax)
+        return plot_coefficients(self.whole, self._stages, alpha, intercept, ax)
 
     def remove_data(self) -> None:
         """Forget the patients' rows. Tables and recommendations for new data remain."""
-        self._whole._forget_rows()
-
-    def save(self, fname: Any, remove_data: bool = False) -> None:
-        """Write the fit to a path or an open binary file.
-
-        Parameters
-        ----------
-        fname : path or file
-            An earlier file at this path is replaced only once the new one is complete.
-        remove_data : bool
-            Whether to leave the patients' rows out of the file. This object keeps them.
-        """
-        from pqstats.results.saving import save
-
-        save(self, fname, remove_data)
-
-    @classmethod
-    def load(
-        cls, fname: str | os.PathLike[str] | Any, functions: Mapping[str, Any] | None = None
-    ) -> Any:
-        """Read a saved fit; see `pqstats.load`."""
-        from pqstats.results.saving import load
-
-        return load(fname, functions)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from pqstats.results.saving import reduce_results
-
-        return reduce_results(self)
+        self.whole._forget_rows()
 
     def _constraints(self, hypotheses: Any) -> tuple[Array, Array]:
         try:

@@ -118,7 +118,7 @@ def run_bootstrap(
     check_count("inner_reps", inner_reps, 2, MAX_REPS)
     if xi != "double" and not (isinstance(xi, Real) and 0 <= float(xi) < np.inf):
         raise ValueError(f"xi must be a number of 0 or more, or 'double'; got {xi!r}.")
-    fit, trial = results._record, results.model._design.trial
+    fit, trial = results.record, results.model.study.design.trial
     resampler = Resampler(trial, refit_method(fit), fit.options.observed, fit.inference.params)
     run = partial(
         run_in_chunks, seed=check_count("seed", seed, 0), n_jobs=n_jobs, progress=progress

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array, blocks, spread
+from pqstats.data.columns import Column
 from pqstats.design.arms import arm_position
-from pqstats.design.cells import Codes, combine, exact_codes, representatives
 from pqstats.design.coder import Encoded
-from pqstats.design.columns import Column
+from pqstats.grouping import Codes, combine, exact_codes, representatives
 
 if TYPE_CHECKING:
     from pqstats.results.stage import StageResults
@@ -78,7 +78,7 @@ def _measure(
     for own, (a, b) in zip(values.swapaxes(0, 1), pairs.values()):
         for part in blocks(tailoring.shape[1], 8) if tailoring.size else ():
             contrasts = (lift[a] - lift[b]).T @ tailoring[:, part]
-            own[:, part] = inference.evidence(contrasts, stage._effect_terms).with_interval(alpha)
+            own[:, part] = inference.contrasts(contrasts, stage._effect_terms).with_interval(alpha)
         own[:, ~(is_open[a] & is_open[b])] = np.nan
     return values
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from pqstats.record import Fit
-from pqstats.results.base import Coefficients, evidence_table
+from pqstats.results.base import Coefficients, contrast_table
 from pqstats.results.bootstrap import BootstrapResults, run_bootstrap
-from pqstats.results.regimes import RegimeValues, cross_fitted_values, embedded_values, given_values
 from pqstats.results.stage import StageResults
+from pqstats.results.values import RegimeValues, cross_fitted_values, embedded_values, given_values
 
 if TYPE_CHECKING:
     from pqstats.model import PQL
@@ -57,10 +57,10 @@ class PQLResults(Coefficients):
     def __init__(self, model: PQL, record: Fit) -> None:
         numbers = list(range(1, len(record.stages) + 1))
         super().__init__(model, slice(1, None), numbers, record.nobs)
-        self._record = record
+        self.record = record
 
     @property
-    def _whole(self) -> PQLResults:
+    def whole(self) -> PQLResults:
         return self
 
     @property
@@ -71,14 +71,14 @@ class PQLResults(Coefficients):
     @property
     def n_dropped(self) -> int:
         """The number of incomplete rows."""
-        return self._record.n_dropped
+        return self.record.n_dropped
 
     @cached_property
     def unpenalized(self) -> PQLResults:
         """The same fit with no penalty: OLS at the last stage, hard-max before it."""
-        if self._record.options.method == "hard-max":
+        if self.record.options.method == "hard-max":
             return self
-        return PQLResults(self.model, self._record.unpenalized())
+        return PQLResults(self.model, self.record.unpenalized())
 
     def stage(self, k: int) -> StageResults:
         """The results of the `k`-th stage in time, counted from 1."""
@@ -96,8 +96,8 @@ class PQLResults(Coefficients):
         The estimate relies on the fitted models, and uses the same patients that chose the
         regime. `cross_fitted_value` does neither.
         """
-        evidence = self._record.inference.evidence(None, slice(0, 1))
-        return evidence_table(evidence, alpha, ["value"], pvalues=False).iloc[0]
+        evidence = self.record.inference.contrasts(None, slice(0, 1))
+        return contrast_table(evidence, alpha, ["value"], pvalues=False).iloc[0]
 
     def bootstrap(
         self,
@@ -204,9 +204,9 @@ class PQLResults(Coefficients):
         return [*object.__dir__(self), *(STAGE_ATTRIBUTES if self.n_stages == 1 else ())]
 
     def __repr__(self) -> str:
-        treatments = " then ".join(stage.coder.treatment for stage in self._record.stages)
+        treatments = " then ".join(stage.coder.treatment for stage in self.record.stages)
         return (
-            f"<PQLResults: {self._record.options.method} fit of {self.model.endog_names} under "
+            f"<PQLResults: {self.record.options.method} fit of {self.model.endog_names} under "
             f"{treatments}, {self.nobs:,} patients; see .summary()>"
         )
 
@@ -218,8 +218,8 @@ class PQLResults(Coefficients):
         return self.stage(1)
 
     def _forget_rows(self) -> None:
-        record, model = self._record, self.model
-        self._record = replace(record, inference=record.inference.without_rows(), zero=None)
-        self.model = model._of(model._spec, None, model.exog_names)
+        record, model = self.record, self.model
+        self.record = replace(record, inference=record.inference.without_rows(), zero=None)
+        self.model = model.from_study(model.study.without_rows(), model.exog_names)
         if "unpenalized" in vars(self) and self.unpenalized is not self:
             self.unpenalized._forget_rows()

@@ -40,15 +40,15 @@ def pool(fits: Iterable[PQLResults]) -> PQLResults:
     results = list(fits)
     if len(results) < 2 or not all(isinstance(own, PQLResults) for own in results):
         raise ValueError("pool needs two or more results of PQL.fit.")
-    records, model = [own._record for own in results], results[0].model
+    records, model = [own.record for own in results], results[0].model
     first = records[0]
     for number, own in enumerate(results, 1):
-        other = own._record
+        other = own.record
         if other.options != first.options or other.imputations:
             raise ValueError(f"Fit {number} has other options than fit 1, or is already pooled.")
-        if (own.model.endog_names, own.model._spec.maximize) != (
+        if (own.model.endog_names, own.model.study.spec.maximize) != (
             model.endog_names,
-            model._spec.maximize,
+            model.study.spec.maximize,
         ):
             raise ValueError(f"Fit {number} has another outcome or direction than fit 1.")
         if own.model.exog_names != model.exog_names or other.n_clusters != first.n_clusters:
@@ -66,7 +66,7 @@ def pool(fits: Iterable[PQLResults]) -> PQLResults:
         zero=None,
         imputations=len(records),
     )
-    return PQLResults(model._of(model._spec, None, model.exog_names), pooled)
+    return PQLResults(model.from_study(model.study.without_rows(), model.exog_names), pooled)
 
 
 def _check_same_coding(coder: StageCoder, reference: StageCoder) -> None:

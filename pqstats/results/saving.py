@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pqstats.design.table import Table
+from pqstats.data.table import Table
 from pqstats.errors import SavedFitError
 from pqstats.model import PQL
 from pqstats.results.base import Coefficients
 from pqstats.results.fit import PQLResults
 from pqstats.results.stage import StageResults
 from pqstats.results.state import FORMAT, decode, encode
+from pqstats.study import Study
 
 
 def load(fname: Any, functions: Mapping[str, Any] | None = None) -> Any:
@@ -59,9 +60,12 @@ def load(fname: Any, functions: Mapping[str, Any] | None = None) -> Any:
         ) from error
     if not isinstance(results, Coefficients):
         raise SavedFitError(f"{fname} holds a {type(results).__name__}, not a saved fit.")
-    whole = results._whole
-    factors = [factor for stage in whole._record.stages for factor in stage.coder.factors.values()]
-    for expression in [*whole.model._spec.expressions, *(factor.expression for factor in factors)]:
+    whole = results.whole
+    factors = [factor for stage in whole.record.stages for factor in stage.coder.factors.values()]
+    for expression in [
+        *whole.model.study.spec.expressions,
+        *(factor.expression for factor in factors),
+    ]:
         variables = expression.variables
         variables.update(
             {name: own for name, own in (functions or {}).items() if name in variables}
@@ -71,7 +75,7 @@ def load(fname: Any, functions: Mapping[str, Any] | None = None) -> Any:
 
 def save(results: Coefficients, fname: Any, remove_data: bool) -> None:
     if remove_data:
-        whole = PQLResults(results._whole.model, results._fit)
+        whole = PQLResults(results.whole.model, results.whole.record)
         whole.remove_data()
         results = whole.stage(results.number) if isinstance(results, StageResults) else whole
     content = pickle.dumps(results, protocol=4)
@@ -99,7 +103,7 @@ def restore(state: dict[str, Any]) -> Any:
             f"This fit was saved in format {state['format']}, by a newer pqstats. This release "
             f"reads formats up to {FORMAT}: upgrade pqstats to open it."
         )
-    model = PQL._of(decode(state["model"]), decode(state["data"]), state["terms"])
+    model = PQL.from_study(Study(decode(state["model"]), decode(state["data"])), state["terms"])
     if state["fit"] is None:
         return model
     results = PQLResults(model, decode(state["fit"]))
@@ -112,19 +116,19 @@ def reduce_model(model: PQL) -> tuple[Any, ...]:
 
 
 def reduce_results(results: Coefficients) -> tuple[Any, ...]:
-    state = _state(results._whole.model, keep_functions=False)
-    state["fit"] = encode(results._fit)
+    state = _state(results.whole.model, keep_functions=False)
+    state["fit"] = encode(results.whole.record)
     state["stage"] = results.number if isinstance(results, StageResults) else None
     return restore, (state,)
 
 
 def _state(model: PQL, keep_functions: bool) -> dict[str, Any]:
-    table = model._table
+    table = model.study.table if model.study.has_rows else None
     if table is not None:
-        table = Table(table.index, {name: table[name] for name in model._spec.columns})
+        table = Table(table.index, {name: table[name] for name in model.study.spec.columns})
     return {
         "format": FORMAT,
-        "model": encode(model._spec, keep_functions),
+        "model": encode(model.study.spec, keep_functions),
         "terms": list(model.exog_names),
         "data": encode(table),
         "fit": None,

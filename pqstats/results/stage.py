@@ -10,10 +10,9 @@ import pandas as pd
 from pqstats.arrays import Array, spread
 from pqstats.design.arms import arm_position
 from pqstats.design.coder import Encoded
-from pqstats.design.table import Table
-from pqstats.errors import DataError, located
+from pqstats.errors import DataError
 from pqstats.estimation.arms import best_arms, recommended_arm
-from pqstats.fitting import refit
+from pqstats.fitting import fitted_and_resid
 from pqstats.record import StageRecord
 from pqstats.results.base import Coefficients, NamedModel
 from pqstats.results.effects import effects_table, profiles_table
@@ -48,7 +47,7 @@ class StageResults(Coefficients):
     """
 
     def __init__(self, whole: PQLResults, number: int) -> None:
-        record, fit = whole._record.stages[number - 1], whole._record
+        record, fit = whole.record.stages[number - 1], whole.record
         outcome = whole.model.endog_names
         name = outcome if whole.n_stages == 1 else f"{outcome}, stage {number}"
         super().__init__(
@@ -60,7 +59,7 @@ class StageResults(Coefficients):
         )
 
     @property
-    def _whole(self) -> PQLResults:
+    def whole(self) -> PQLResults:
         return self._parent
 
     @property
@@ -69,7 +68,7 @@ class StageResults(Coefficients):
 
     @property
     def _sense(self) -> float:
-        return 1.0 if self._parent.model._spec.maximize else -1.0
+        return 1.0 if self._parent.model.study.spec.maximize else -1.0
 
     @property
     def lam(self) -> float:
@@ -200,19 +199,19 @@ class StageResults(Coefficients):
         ax : Axes, optional
             Where to draw.
         """
-        from pqstats.plots.effects import plot_effects
+        from pqstats.reporting.plots.effects import plot_effects
 
         return plot_effects(self, along, data, alpha, arms, ax)
 
     def plot_path(self, *, ax: Axes | None = None) -> Figure:
         """Plot the effects over λ, with the chosen value and the cross-validation curve."""
-        from pqstats.plots.path import plot_path
+        from pqstats.reporting.plots.path import plot_path
 
         return plot_path(self, ax)
 
     def plot_residuals(self, kind: str = "fitted", *, ax: Axes | None = None) -> Figure:
         """Plot residuals against ``"fitted"`` values, or against normal quantiles (``"qq"``)."""
-        from pqstats.plots.residuals import plot_residuals
+        from pqstats.reporting.plots.residuals import plot_residuals
 
         return plot_residuals(self, kind, ax)
 
@@ -228,23 +227,14 @@ class StageResults(Coefficients):
         return self._sense * self._coder.coding.scores(tailoring, psi)[0]
 
     def _encode(self, data: Any, with_main: bool = False) -> Encoded:
-        model = self._parent.model
-        with located(f"Stage {self.number}"):
-            if data is not None:
-                return self._coder.encode(Table.of(data), None, with_main)
-            return self._coder.encode(model._rows, model._design.chosen[self.number - 1], with_main)
+        return self._parent.model.study.encode(self.number, self._coder, data, with_main)
 
     def _fitted_and_resid(self) -> tuple[pd.Series, pd.Series]:
         model = self._parent.model
-        if model._table is None:
+        if not model.study.has_rows:
             # Reporting tools ask with hasattr.
             raise AttributeError("Residuals need the patients' rows, which this fit does not have.")
-        design, trial = model._design, model._design.trial
-        fit, chosen = refit(self._fit, design)[self.number], design.chosen[self.number - 1]
-        loading = fit.ols.loading[:, 0]
-        within = (loading if loading.shape[1] == 1 else trial.on_rows(loading)) * trial.deviations
-        cell_resid = fit.resid()[0]
-        resid = trial.on_rows(cell_resid) + within.sum(axis=0)
-        fitted = trial.on_rows(fit.ols.response[0] - cell_resid)
-        index, inside = model._rows.index[chosen], chosen[design.kept]
-        return pd.Series(fitted[inside], index), pd.Series(resid[inside], index)
+        design = model.study.design
+        index = model.study.table.index[design.chosen[self.number - 1]]
+        fitted, resid = fitted_and_resid(self._fit, design, self.number)
+        return pd.Series(fitted, index), pd.Series(resid, index)

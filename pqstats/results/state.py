@@ -6,23 +6,24 @@ tables and a migration absorb the change, and old files stay as they are.
 
 from __future__ import annotations
 
+from dataclasses import fields as all_fields
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pqstats.data.columns import Column
+from pqstats.data.conditions import Condition
+from pqstats.data.expressions import Expression
+from pqstats.data.factors import Factor
+from pqstats.data.references import Reference
+from pqstats.data.table import Table
 from pqstats.design.arms import OpenArms
 from pqstats.design.coder import StageCoder
-from pqstats.design.columns import Column
-from pqstats.design.conditions import Condition
-from pqstats.design.expressions import Expression
-from pqstats.design.factors import Factor
-from pqstats.design.references import Reference
 from pqstats.design.spec import Spec, StageSpec
-from pqstats.design.table import Table
-from pqstats.inference.freedom import Reliance
 from pqstats.inference.pooling import Pooled
+from pqstats.inference.satterthwaite import OutcomeWeights
 from pqstats.inference.uncertainty import Uncertainty
 from pqstats.options import Options
 from pqstats.record import Fit, StageRecord
@@ -59,9 +60,9 @@ RECORDS: dict[str, tuple[type, str]] = {
     "open arms": (OpenArms, "conditions levels"),
     "uncertainty": (
         Uncertainty,
-        "estimates plain basis sandwich resid_df floor coef_df bias_net bias_form reliance",
+        "",
     ),
-    "reliance": (Reliance, "slopes count inflation cluster"),
+    "reliance": (OutcomeWeights, ""),
     "pooled": (Pooled, "members"),
     "interval": (pd.Interval, "left right closed"),
 }
@@ -90,7 +91,7 @@ def encode(value: Any, keep_functions: bool = False) -> Any:
         return [v if type(v) in _PLAIN else encode(v, keep_functions) for v in values]
 
     if type(value) in _KINDS:
-        names = RECORDS[_KINDS[type(value)]][1].split()
+        names = RECORDS[_KINDS[type(value)]][1].split() or [f.name for f in all_fields(value)]
         fields = {name: getattr(value, name) for name in names}
         if isinstance(value, Factor):
             fields["transforms"] = _renamed(value.transforms, TRANSFORMS)

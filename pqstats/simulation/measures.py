@@ -77,7 +77,7 @@ class StudyResults:
 
     def plot(self, measure: str = "coverage", *, ax: Axes | None = None) -> Figure:
         """Plot one measure for each term and fit, with ± 2 Monte Carlo SEs."""
-        from pqstats.plots.study import plot_study
+        from pqstats.reporting.plots.study import plot_study
 
         return plot_study(self, measure, ax)
 

@@ -14,13 +14,14 @@ import pandas as pd
 
 from pqstats import fitting
 from pqstats.arrays import Array
-from pqstats.design.table import Table
+from pqstats.data.table import Table
 from pqstats.errors import DataError, DroppedRowsWarning, SolverError
 from pqstats.estimation.stack import shape_of
 from pqstats.model import PQL
 from pqstats.options import Options, lam_per_stage
 from pqstats.results.fit import PQLResults
 from pqstats.simulation.measures import ANSWERS
+from pqstats.study import Study
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Runner:
                 failures += [str(error)] * len(self.fits)
                 continue
             options = options or [_stackable_options(model, fit) for fit in self.fits]
-            shape = shape_of(model._design.trial)
+            shape = shape_of(model.study.design.trial)
             for index, (answer, fit) in enumerate(zip(own, self.fits)):
                 if shape and options[index]:
                     waiting[index, shape].append((model, answer))
@@ -67,9 +68,9 @@ class Runner:
                 warnings.simplefilter("ignore", DroppedRowsWarning)
                 return PQL(data=data, **{"eval_env": namespace, **self.generator.model})
         table = Table.of(data)
-        passed_in = previous._rows.columns.items()
+        passed_in = previous.study.table.columns.items()
         table.columns.update({name: column for name, column in passed_in if name.startswith("<")})
-        return PQL._of(previous._spec, table)
+        return PQL.from_study(Study(previous.study.spec, table))
 
     def _fit_alone(self, model: PQL, data: Any, fit: Any, answer: Array) -> list[str]:
         try:
@@ -80,7 +81,7 @@ class Runner:
 
     def _fit_together(self, group: list[tuple[PQL, Array]], fit: Any, options: Any) -> list[str]:
         try:
-            records = fitting.run([model._design for model, _ in group], options)
+            records = fitting.run([model.study.design for model, _ in group], options)
         except SolverError:
             # Only the data sets at fault count as failed.
             return [why for model, out in group for why in self._fit_alone(model, None, fit, out)]
@@ -102,14 +103,14 @@ def _stackable_options(model: PQL, fit: Any) -> Options | None:
     call = inspect.signature(model.fit).bind(**fit)
     call.apply_defaults()
     values = {field.name: call.arguments[field.name] for field in fields(Options)}
-    values["lam"] = lam_per_stage(values["lam"], len(model._spec.stages))
+    values["lam"] = lam_per_stage(values["lam"], len(model.study.spec.stages))
     options = Options(**values)
     return options if options.stackable else None
 
 
 def _answers(result: Any, alpha: float) -> tuple[list[str], Array]:
     if isinstance(result, PQLResults):
-        values = result._record.inference.evidence().with_interval(alpha)
+        values = result.record.inference.contrasts().with_interval(alpha)
         return ["value", *result.model.exog_names], values.T
     if isinstance(result, pd.DataFrame):
         return list(result.index), result[ANSWERS].to_numpy(float)

@@ -132,7 +132,7 @@ def after_fit(results, data):
     stage, file = results.stage(2), io.BytesIO()
     results.save(file)
     return {
-        "`summary`": lambda: str(pqstats.PQLResults(results.model, results._record).summary()),
+        "`summary`": lambda: str(pqstats.PQLResults(results.model, results.record).summary()),
         "`effects`": stage.effects,
         "`effects`, stage 1": results.stage(1).effects,
         "`profiles`": stage.profiles,

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from pqstats.design.columns import Column, read_column
-from pqstats.design.expressions import PROVIDED, Expression
-from pqstats.design.references import resolved
-from pqstats.design.table import Subset
+from pqstats.data.columns import Column, read_column
+from pqstats.data.expressions import PROVIDED, Expression
+from pqstats.data.references import resolved
+from pqstats.data.table import Subset
 from pqstats.errors import DataError, listing
 
 MAX_LEVELS = 500

@@ -12,15 +12,15 @@ import pandas as pd
 from pqstats.arrays import Array
 from pqstats.checks import check_choice, check_count
 from pqstats.design.arguments import per_stage
-from pqstats.design.assignment import assignments
-from pqstats.design.regimes import Regime, Rules, embedded, on_cells, read_rules
-from pqstats.design.strata import Strata
 from pqstats.errors import listing
 from pqstats.estimation.tuning import draw_folds, split_count
 from pqstats.fitting import refit_method
-from pqstats.inference.regimes import Evaluator, Scored
+from pqstats.regimes.probabilities import assignments
+from pqstats.regimes.rules import Regime, Rules, embedded, on_cells, read_rules
+from pqstats.regimes.scoring import Evaluator, Scored
+from pqstats.regimes.strata import Strata
 from pqstats.reporting.numbers import decimals_for
-from pqstats.results.base import evidence_table
+from pqstats.results.base import contrast_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,8 +49,8 @@ class RegimeValues:
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row per regime: the patients `n` who followed it, `estimate`, `se` and interval."""
-        evidence = self._evaluator.evidence(self._splits, np.eye(len(self.names)))
-        table = evidence_table(evidence, alpha, pd.Index(self.names, name="regime"), pvalues=False)
+        evidence = self._evaluator.contrasts(self._splits, np.eye(len(self.names)))
+        table = contrast_table(evidence, alpha, pd.Index(self.names, name="regime"), pvalues=False)
         followers = np.mean([[own.followers for own in split] for split in self._splits], axis=0)
         table.insert(0, "n", followers.round().astype(int))
         return table
@@ -75,16 +75,16 @@ class RegimeValues:
             base = self.names.index(reference)
             pairs = [(other, base) for other in range(count) if other != base]
         first, second = np.transpose(pairs)
-        evidence = self._evaluator.evidence(
+        evidence = self._evaluator.contrasts(
             self._splits, np.eye(count)[first] - np.eye(count)[second]
         )
         names = [f"({name})" if "=" in str(name) else name for name in self.names]
         index = pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="contrast")
-        return evidence_table(evidence, alpha, index)
+        return contrast_table(evidence, alpha, index)
 
     def plot(self, alpha: float = 0.05, *, ax: Axes | None = None) -> Figure:
         """Plot each regime's value with its interval."""
-        from pqstats.plots.regimes import plot_regimes
+        from pqstats.reporting.plots.values import plot_regimes
 
         return plot_regimes(self, alpha, ax)
 
@@ -104,14 +104,14 @@ def given_values(results: PQLResults, regimes: Any, method: str, by: Any) -> Reg
 
 
 def embedded_values(results: PQLResults, method: str, by: Any) -> RegimeValues:
-    strata = Strata(results.model._design, results.model._rows, by, [])
+    strata = Strata(results.model.study.design, results.model.study.table, by, [])
     return _values(results, strata, embedded(strata), method)
 
 
 def cross_fitted_values(
     results: PQLResults, against: Any, folds: int, seed: int, by: Any
 ) -> RegimeValues:
-    trial, fit = results.model._design.trial, results._record
+    trial, fit = results.model.study.design.trial, results.record
     rng = np.random.default_rng(check_count("seed", seed, 0))
     check_count("folds", folds, 2, min(trial.n_units, 50))
     unit, used = trial.units(), trial.on_rows(trial.stages[-1].eligible)
@@ -126,7 +126,7 @@ def cross_fitted_values(
 
 
 def _read(results: PQLResults, regimes: Any) -> dict[str, Rules]:
-    design, table = results.model._design, results.model._rows
+    design, table = results.model.study.design, results.model.study.table
     if isinstance(regimes, Mapping):
         if not regimes:
             raise ValueError("regimes is empty. Name at least one regime.")
@@ -146,7 +146,7 @@ def _prepare(
     arms = [
         rule + 1 for own in named.values() for rule in own.values() if not isinstance(rule, int)
     ]
-    strata = Strata(results.model._design, results.model._rows, by, [*folds, *arms])
+    strata = Strata(results.model.study.design, results.model.study.table, by, [*folds, *arms])
     return strata, {name: on_cells(strata, rules) for name, rules in named.items()}
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from pqstats.arrays import Array
-from pqstats.design.expressions import Expression, resolve
-from pqstats.design.factors import Factor
-from pqstats.design.table import Subset, Table
+from pqstats.data.expressions import Expression, resolve
+from pqstats.data.factors import Factor
+from pqstats.data.table import Subset, Table
 from pqstats.errors import DataError, listing
 
 _STRING = r"""("[^"]*"|'[^']*')"""

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pqstats.checks import check_choice
-from pqstats.plots.canvas import axes, finish, forest
+from pqstats.reporting.plots.canvas import axes, finish, forest
 from pqstats.simulation.measures import MEASURES, StudyResults
 
 NAMES = {"mse": "Mean squared error", "sd": "Monte Carlo SD", "mean_se": "Mean SE"}

@@ -18,10 +18,10 @@ from pqstats.estimation.recursion import StageFit, recurse
 from pqstats.estimation.sample import Sample
 from pqstats.estimation.trial import Trial
 from pqstats.estimation.tuning import training_counts
-from pqstats.inference.assignment import Assignment
 from pqstats.inference.block import Block
-from pqstats.inference.freedom import Reliance
-from pqstats.inference.intervals import Evidence
+from pqstats.inference.intervals import Contrasts
+from pqstats.inference.satterthwaite import OutcomeWeights
+from pqstats.regimes.assignment import Assignment
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Evaluator:
                 scored.append(self._score(dict(zip(arms, given)), dict(zip(arms, q)), 0.0))
         return splits
 
-    def evidence(self, splits: list[list[Scored]], contrasts: Array) -> Evidence:
+    def contrasts(self, splits: list[list[Scored]], contrasts: Array) -> Contrasts:
         """For `contrasts` (contrasts, regimes) of regimes scored on one or more splits."""
         values = np.array([[own.estimate for own in split] for split in splits])
         estimates = values @ contrasts.T
@@ -97,7 +97,7 @@ class Evaluator:
         sandwich, floor, df = np.mean([self._spread(split, contrasts) for split in splits], axis=0)
         se = np.sqrt(np.array([sandwich, floor]) + estimates.var(axis=0))
         nothing = np.zeros_like(se)
-        return Evidence(nothing + estimates.mean(axis=0), se, df[None], nothing, nothing)
+        return Contrasts(nothing + estimates.mean(axis=0), se, df[None], nothing, nothing)
 
     def _spread(self, scored: list[Scored], contrasts: Array) -> Array:
         influence = np.array([own.influence for own in scored])
@@ -106,7 +106,7 @@ class Evaluator:
         products = np.array([outer_sum(influence), outer_sum(floor)])
         variances = np.maximum(np.einsum("ci,vij,cj->vc", contrasts, products, contrasts), 0.0)
         inflation = 1 / (1 - np.minimum(self._cell_leverage, 0.5))
-        df = Reliance(slopes, self.trial.count, inflation, self.trial.cluster).df(contrasts)
+        df = OutcomeWeights(slopes, self.trial.count, inflation, self.trial.cluster).df(contrasts)
         return np.array([*variances, np.minimum(df, self.trial.n_units - 1)])
 
     def _score(

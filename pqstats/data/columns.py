@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
-from pqstats.design import text
+from pqstats.data import text
 from pqstats.errors import DataError, listing
 
 # Rows looked at to tell a continuous column from one whose values repeat.

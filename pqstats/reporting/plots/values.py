@@ -5,9 +5,9 @@ from __future__ import annotations
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pqstats.plots.canvas import axes, finish, forest
 from pqstats.reporting.numbers import level
-from pqstats.results.regimes import RegimeValues
+from pqstats.reporting.plots.canvas import axes, finish, forest
+from pqstats.results.values import RegimeValues
 
 
 def plot_regimes(values: RegimeValues, alpha: float, ax: Axes | None) -> Figure:

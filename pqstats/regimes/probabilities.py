@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from pqstats.arrays import spread, sum_by
-from pqstats.design.strata import Strata, codes_of
 from pqstats.errors import DataError, listing
 from pqstats.estimation.trial import Nuisance
-from pqstats.inference.assignment import Assignment
+from pqstats.regimes.assignment import Assignment
+from pqstats.regimes.strata import Strata, codes_of
 
 # Shares are taken within finer strata only where each open arm has this many patients in each.
 SMALLEST_CELL = 2

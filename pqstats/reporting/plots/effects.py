@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pqstats.design.table import Subset
+from pqstats.data.table import Subset
 from pqstats.errors import listing
-from pqstats.plots.canvas import axes, evenly, finish, forest, legend
 from pqstats.reporting.numbers import level
+from pqstats.reporting.plots.canvas import axes, evenly, finish, forest, legend
 from pqstats.results.effects import arm_pairs
 from pqstats.results.stage import StageResults
 
@@ -44,7 +44,7 @@ def profile_labels(stage: StageResults, table: pd.DataFrame) -> list[str]:
 
 
 def effect_label(stage: StageResults, arms: Any) -> str:
-    pairs, outcome = list(arm_pairs(stage, arms)), stage._whole.model.endog_names
+    pairs, outcome = list(arm_pairs(stage, arms)), stage.whole.model.endog_names
     which = f"\n{stage._coder.treatment}: {pairs[0]}" if len(pairs) == 1 else ""
     return f"Difference in {outcome}{which}"
 

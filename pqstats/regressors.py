@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from pqstats.arrays import Array, blocks, spread
-from pqstats.design.cells import combine, representatives
 from pqstats.design.coder import StageCoder
 from pqstats.design.collinearity import identified_columns
 from pqstats.design.reading import StageData
@@ -17,6 +16,7 @@ from pqstats.estimation.basis import (
     triangular_factor,
 )
 from pqstats.estimation.trial import Choice, Stage
+from pqstats.grouping import combine, representatives
 
 
 def make_stage(

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from pqstats.arrays import Array, spread
-from pqstats.design.cells import Codes, combine, representatives
+from pqstats.data.columns import Column
+from pqstats.data.factors import learn
+from pqstats.data.table import Subset, Table
 from pqstats.design.coder import StageCoder
-from pqstats.design.columns import Column
-from pqstats.design.dropout import enrolled
-from pqstats.design.factors import learn
 from pqstats.design.reading import StageData
-from pqstats.design.regressors import make_stage
 from pqstats.design.rows import Rows, find_rows
 from pqstats.design.spec import Spec
-from pqstats.design.table import Subset, Table
-from pqstats.design.weighting import Propensity, find_propensity, stage_weights
 from pqstats.errors import DataError, located
 from pqstats.estimation.trial import Stage, Trial
+from pqstats.grouping import Codes, combine, representatives
+from pqstats.nuisance.dropout import enrolled
+from pqstats.nuisance.weighting import Propensity, find_propensity, stage_weights
+from pqstats.regressors import make_stage
 
 
 @dataclass

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array, spread
+from pqstats.data.columns import Column
+from pqstats.data.table import Subset, Table
 from pqstats.design.arguments import per_stage
-from pqstats.design.build import Design
-from pqstats.design.cells import Codes, combine, exact_codes
-from pqstats.design.columns import Column
-from pqstats.design.table import Subset, Table
 from pqstats.errors import DataError, located
+from pqstats.grouping import Codes, combine, exact_codes
+from pqstats.preparation import Design
 
 
 class Strata:

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pqstats.plots.canvas import axes, finish, forest
 from pqstats.reporting.numbers import level
+from pqstats.reporting.plots.canvas import axes, finish, forest
 from pqstats.reporting.summary import METHODS
 from pqstats.results.fit import PQLResults
 
@@ -15,7 +15,7 @@ from pqstats.results.fit import PQLResults
 def plot_coefficients(
     results: PQLResults, numbers: list[int], alpha: float, intercept: bool, ax: Axes | None
 ) -> Figure:
-    record = results._record
+    record = results.record
     terms = [(k, name) for k, stage in enumerate(record.stages, 1) for name in stage.coder.names]
     shown = [
         i

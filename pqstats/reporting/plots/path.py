@@ -9,12 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pqstats.arrays import Array
-from pqstats.estimation.penalties import PenaltyPath
-from pqstats.estimation.tuning import RATIOS, cross_validate
-from pqstats.fitting import make_penalty, refit
+from pqstats.fitting import penalty_path
 from pqstats.options import penalized_stages
-from pqstats.plots.canvas import axes, evenly, finish, legend
-from pqstats.plots.effects import effect_label, profile_labels
+from pqstats.reporting.plots.canvas import axes, evenly, finish, legend
+from pqstats.reporting.plots.effects import effect_label, profile_labels
 from pqstats.results.stage import StageResults
 
 MOST_LABELLED = 10
@@ -25,19 +23,10 @@ def plot_path(stage: StageResults, ax: Axes | None) -> Figure:
     fit = stage._fit
     if fit.options.method != "pq" or stage.number not in penalized_stages(len(fit.stages)):
         raise ValueError(f"Stage {stage.number} has no penalty, so it has no path over lam.")
-    ols = refit(fit, stage._whole.model._design)[stage.number].ols
-    path = PenaltyPath(ols, make_penalty(fit.options))
-    grid, curve = path.lam(RATIOS * ols.typical_se), stage._record.cv_curve
-    errors = (
-        cross_validate(ols, path.penalty, grid, fit.options.seed) if curve is None else curve[1]
-    )
-
-    lams = np.union1d(grid, [stage.lam])
-    lams = lams[lams > 0]
-    coefs = np.concatenate([ols.unrotate(path.solve(lam[None])) for lam in lams])
-    labels, tailoring, is_open = _profiles(stage, path)
-    coding = ols.stage.choice.coding
-    effects = 2 * coding.half_effects(tailoring, coefs @ ols.stage.basis[ols.effects].T)
+    lams, psi, (grid, errors) = penalty_path(fit, stage.whole.model.study.design, stage.number)
+    labels, tailoring, is_open = _profiles(stage)
+    coding = stage._coder.coding
+    effects = 2 * coding.half_effects(tailoring, psi)
     effects = effects.swapaxes(1, 2)[:, coding.open_pairs(is_open).T]
 
     ax = axes(ax)
@@ -56,12 +45,13 @@ def plot_path(stage: StageResults, ax: Axes | None) -> Figure:
     return finish(ax, title, "λ", effect_label(stage, None))
 
 
-def _profiles(stage: StageResults, path: PenaltyPath) -> tuple[list[str], Array, Array]:
+def _profiles(stage: StageResults) -> tuple[list[str], Array, Array]:
     """A few profiles with their labels, or many, spread over the effects, with none."""
     if not stage._coder.continuous and len(table := stage.profiles()) <= MOST_LABELLED:
         distinct = table.iloc[:, : len(stage._coder.tailoring_columns)].drop_duplicates()
         encoded = stage._encode(distinct if distinct.size else distinct[:1])
         return profile_labels(stage, table), encoded.tailoring, encoded.is_open
-    choice, effects = path.ols.stage.choice, path.ols.half_effects[0, 0]
-    order = np.argsort(effects)[evenly(len(effects), MOST_LINES)]
-    return [], choice.tailoring[:, order], choice.is_open[:, order]
+    encoded = stage._encode(None)
+    merit = stage.unpenalized._merit(encoded.tailoring)
+    order = np.argsort(merit[1] - merit[0])[evenly(encoded.rows.size, MOST_LINES)]
+    return [], encoded.tailoring[:, order], encoded.is_open[:, order]

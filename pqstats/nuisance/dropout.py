@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from pqstats.arrays import Array, spread
-from pqstats.design.factors import learn
-from pqstats.design.matrices import lay_out
+from pqstats.data.factors import learn
+from pqstats.data.matrices import lay_out
+from pqstats.data.table import Subset, Table
 from pqstats.design.rows import Gap, Rows
 from pqstats.design.spec import Spec, StageSpec
-from pqstats.design.table import Subset, Table
 from pqstats.errors import DataError, listing, located
-from pqstats.estimation.probabilities import LogitModel, fit_logit
+from pqstats.nuisance.logit import LogitModel, fit_logit
 
 STEPS = ("design", "eligibility", "covariates", "treatment", "reward")
 # So many patients with no chance of staying are a group that nobody can stand for.

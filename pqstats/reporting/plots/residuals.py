@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from pqstats.checks import check_choice
-from pqstats.plots.canvas import MOST_POINTS, axes, evenly, finish, legend
+from pqstats.reporting.plots.canvas import MOST_POINTS, axes, evenly, finish, legend
 from pqstats.results.stage import StageResults
 
 BINS = 8
@@ -31,4 +31,4 @@ def plot_residuals(stage: StageResults, kind: str, ax: Axes | None) -> Figure:
     group = np.unique(np.searchsorted(edges, fitted[shown]), return_inverse=True)[1]
     x, y = (np.bincount(group, own[shown]) / np.bincount(group) for own in (fitted, resid))
     legend(ax, {"Patients": points, "Binned mean": ax.plot(x, y, "C1o-")[0]})
-    return finish(ax, title, f"Fitted Q ({stage._whole.model.endog_names})", "Residual")
+    return finish(ax, title, f"Fitted Q ({stage.whole.model.endog_names})", "Residual")

@@ -8,16 +8,16 @@ from functools import reduce
 import numpy as np
 
 from pqstats.arrays import Array, spread
-from pqstats.design.cells import combine
-from pqstats.design.dropout import fit_dropout
-from pqstats.design.matrices import lay_out
+from pqstats.data.matrices import lay_out
+from pqstats.data.table import Subset
 from pqstats.design.reading import StageData
 from pqstats.design.rows import Rows
 from pqstats.design.spec import Spec
-from pqstats.design.table import Subset
 from pqstats.errors import DataError, listing, located
-from pqstats.estimation.probabilities import LogitModel, fit_logit, overlap_weights
 from pqstats.estimation.trial import Nuisance
+from pqstats.grouping import combine
+from pqstats.nuisance.dropout import fit_dropout
+from pqstats.nuisance.logit import LogitModel, fit_logit, overlap_weights
 
 
 @dataclass

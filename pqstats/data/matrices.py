@@ -9,8 +9,8 @@ import numpy as np
 import patsy
 
 from pqstats.arrays import Array
-from pqstats.design.columns import Column
-from pqstats.design.formulas import MAX_TERMS, Term
+from pqstats.data.columns import Column
+from pqstats.data.formulas import MAX_TERMS, Term
 from pqstats.errors import DataError
 
 _NO_NAMES = patsy.EvalEnvironment([])

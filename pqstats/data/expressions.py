@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from pqstats.design.table import Table
-from pqstats.design.text import folded
+from pqstats.data.table import Table
+from pqstats.data.text import folded
 from pqstats.errors import DataError
 
 # The caller's variables never hide these.

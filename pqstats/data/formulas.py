@@ -10,7 +10,7 @@ from itertools import groupby
 import patsy
 from patsy.infix_parser import ParseNode
 
-from pqstats.design.conditions import quote_backticks
+from pqstats.data.conditions import quote_backticks
 from pqstats.errors import DataError
 
 # A term is the names of the factors that it multiplies; the intercept has none.

@@ -20,7 +20,7 @@ def inflation(leverage: Array) -> Array:
 
 
 @dataclass
-class Reliance:
+class OutcomeWeights:
     """The derivatives ``contrast @ slopes`` of an estimate in each patient's outcome."""
 
     slopes: Array  # (terms, cells), or a stack of them
@@ -36,7 +36,7 @@ class Reliance:
         )
 
 
-def satterthwaite(contrasts: Array, cells: Iterable[Reliance], n_clusters: int) -> Array:
+def satterthwaite(contrasts: Array, cells: Iterable[OutcomeWeights], n_clusters: int) -> Array:
     """(Σa²)² / Σ[a⁴/(1 - leverage)] or, with v = Σa² per cluster, (Σv)²/Σv² - 1.
 
     The sums run over all blocks of `cells`.

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from pqstats.arrays import Array, spread
+from pqstats.data.table import Subset, Table
 from pqstats.design.arguments import per_stage
 from pqstats.design.arms import arm_position
-from pqstats.design.build import Design
-from pqstats.design.strata import Strata
-from pqstats.design.table import Subset, Table
 from pqstats.errors import DataError, located
+from pqstats.preparation import Design
+from pqstats.regimes.strata import Strata
 
 # Per stage, the position of each cell's arm.
 Regime = dict[int, Array]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
-from pqstats.design.columns import Column, read_column
+from pqstats.data.columns import Column, read_column
 from pqstats.errors import DataError, listing
 
 

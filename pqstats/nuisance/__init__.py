@@ -1,0 +1,1 @@
+"""Models of treatment and of staying in the study, which give weights."""
