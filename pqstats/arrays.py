@@ -20,6 +20,12 @@ def blocks(length: int, width: int, least: int = 64) -> list[slice]:
     return [slice(start, start + step) for start in range(0, max(length, 1), step)]
 
 
+def divide(numerator: Array | float, denominator: Array | float, otherwise: float = 0.0) -> Array:
+    """The quotient, and `otherwise` where the denominator is zero."""
+    quotient = np.full(np.broadcast(numerator, denominator).shape, otherwise, dtype=float)
+    return np.divide(numerator, denominator, out=quotient, where=np.not_equal(denominator, 0))
+
+
 def dot(left: Array, right: Array) -> Array:
     return np.einsum("...i,...i->...", left, right)
 
