@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, divide
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.uncertainty import Inference
 
@@ -39,18 +39,18 @@ class Pooled:
 
     def contrasts(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Contrasts:
         each = [member.contrasts(contrasts, terms) for member in self.members]
-        centre, se, df, below, above = (
-            np.array([getattr(evidence, name) for evidence in each])
-            for name in ("centre", "se", "df", "below", "above")
+
+        def stacked(name: str) -> Array:
+            return np.array([getattr(member, name) for member in each])
+
+        estimate, variance, _ = _rubin(stacked("estimate"), stacked("bse"))
+        centre, total, between = _rubin(stacked("centre"), stacked("se"))
+        df = _barnard_rubin(divide(between, total), stacked("df").mean(axis=0), len(each))
+        below, above = (self._extra_noise * stacked(end).mean(axis=0) for end in ("below", "above"))
+        guarded = np.asarray(stacked("guarded").any(axis=0))
+        return Contrasts(
+            estimate, np.sqrt(variance), centre, np.sqrt(total), df, below, above, guarded
         )
-        between = (1 + 1 / len(each)) * centre.var(axis=0, ddof=1)
-        total = (se**2).mean(axis=0) + between
-        # Barnard and Rubin's degrees of freedom for small samples.
-        lost, complete = between / (total + 1e-300), df.mean(axis=0)
-        observed = complete * (complete + 1) / (complete + 3) * np.maximum(1 - lost, 1e-9)
-        pooled_df = np.maximum(1 / (lost**2 / (len(each) - 1) + 1 / observed), 1.0)
-        below, above = (self._extra_noise * own.mean(axis=0) for own in (below, above))
-        return Contrasts(centre.mean(axis=0), np.sqrt(total), pooled_df, below, above)
 
     @cached_property
     def _extra_noise(self) -> float:
@@ -62,4 +62,16 @@ class Pooled:
         members = self.unpenalized().members
         between = np.var([member.params for member in members], axis=0, ddof=1)
         within = np.mean([member.covariance().diagonal() for member in members], axis=0)
-        return float(np.sqrt(1 + 2 * np.mean(between / (within + 1e-300))))
+        return float(np.sqrt(1 + 2 * np.mean(divide(between, within))))
+
+
+def _rubin(estimates: Array, se: Array) -> tuple[Array, Array, Array]:
+    """The mean over imputations (axis 0), its variance T, and T's part (1 + 1/m)·B."""
+    between = (1 + 1 / len(estimates)) * estimates.var(axis=0, ddof=1)
+    return estimates.mean(axis=0), (se**2).mean(axis=0) + between, between
+
+
+def _barnard_rubin(missing_share: Array, complete_df: Array, imputations: int) -> Array:
+    """The pooled degrees of freedom, and at least 1."""
+    observed_df = complete_df * (complete_df + 1) / (complete_df + 3) * (1 - missing_share)
+    return np.maximum(observed_df / (1 + observed_df * missing_share**2 / (imputations - 1)), 1.0)

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from pqstats.arrays import Array, quadratic
+from pqstats.inference.guard import guard
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.satterthwaite import OutcomeWeights
 
@@ -74,23 +75,31 @@ class Uncertainty:
         """For `contrasts` (terms, contrasts), or each parameter. `terms` ends with a stage."""
         basis, is_each = self.basis[terms, terms], contrasts is None
         contrasts = np.eye(len(basis)) if contrasts is None else contrasts
-        centre = self.estimates[:, terms] @ contrasts
-        df = np.where(contrasts != 0, self.resid_df[terms, None], self.resid_df.max()).min(axis=0)
+        estimates = self.estimates[:, terms] @ contrasts
+        involved = np.where(contrasts != 0, self.resid_df[terms, None], self.resid_df.max())
+        resid_df = involved.min(axis=0)
+        sandwich = quadratic(basis, self.sandwich[:, terms, terms], contrasts)
+        bse = np.sqrt(sandwich[0])
         if self.floor is None:
-            se = np.sqrt(quadratic(basis, self.sandwich[:1, terms, terms], contrasts))
-            return Contrasts(centre[:1], se, df[None], np.zeros_like(se), np.zeros_like(se))
-        assert self.bias_net is not None and self.bias_form is not None and self.coef_df is not None
-        forms, fits = (self.sandwich, self.floor, self.bias_form), len(centre)
-        variances = [quadratic(basis, own[:, terms, terms], contrasts) for own in forms]
-        roots = np.sqrt(np.concatenate(variances))
+            return Contrasts.wald(estimates[0], bse, resid_df)
+        assert self.coef_df is not None
+        parts = slice(self.plain, None)
+        floor = quadratic(basis, self.floor[parts, terms, terms], contrasts)
+        df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
+        variance, df, guarded = guard(sandwich[parts], floor, df, resid_df)
+        below, above = self._allowance(contrasts, terms)
+        return Contrasts(
+            estimates[0], bse, estimates[parts], np.sqrt(variance), df[None], below, above, guarded
+        )
+
+    def _allowance(self, contrasts: Array, terms: slice) -> tuple[Array, Array]:
+        """B⁺ and B⁻."""
+        assert self.bias_net is not None and self.bias_form is not None
+        basis = self.basis[terms, terms]
         net = self.bias_net[:, terms] @ basis.T @ contrasts
-        total = np.maximum(roots[2 * fits :], np.abs(net)).sum(axis=0)
-        below, above = np.zeros((2, 2 * fits, len(df)))
-        below[self.plain :: fits] = (total + net.sum(axis=0)) / 2
-        above[self.plain :: fits] = (total - net.sum(axis=0)) / 2
-        own_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
-        df = np.minimum(own_df, df)[None]
-        return Contrasts(np.concatenate([centre, centre]), roots[: 2 * fits], df, below, above)
+        bound = np.sqrt(quadratic(basis, self.bias_form[:, terms, terms], contrasts))
+        total, net = np.maximum(bound, np.abs(net)).sum(axis=0), net.sum(axis=0)
+        return (total + net) / 2, (total - net) / 2
 
     def _contrast_df(self, contrasts: Array, terms: slice) -> Array:
         assert self.coef_df is not None and self.floor is not None

@@ -5,7 +5,7 @@ A cell's rows agree in everything here but their rewards. Arrays hold the value 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -19,6 +19,7 @@ from pqstats.estimation.sample import Sample
 from pqstats.estimation.trial import Trial
 from pqstats.estimation.tuning import training_counts
 from pqstats.inference.block import Block
+from pqstats.inference.guard import guard
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.satterthwaite import OutcomeWeights
 from pqstats.regimes.assignment import Assignment
@@ -95,9 +96,10 @@ class Evaluator:
         # Regimes that treat everyone alike differ by rounding error alone, which is no evidence.
         estimates[np.abs(estimates) < 1e-13 * np.abs(self.trial.mean).max()] = 0.0
         sandwich, floor, df = np.mean([self._spread(split, contrasts) for split in splits], axis=0)
-        se = np.sqrt(np.array([sandwich, floor]) + estimates.var(axis=0))
-        nothing = np.zeros_like(se)
-        return Contrasts(nothing + estimates.mean(axis=0), se, df[None], nothing, nothing)
+        estimate, between = estimates.mean(axis=0), estimates.var(axis=0)
+        variance, df, guarded = guard(sandwich[None], floor[None], df, self.trial.n_units - 1)
+        wald = Contrasts.wald(estimate, np.sqrt(sandwich + between), df)
+        return replace(wald, se=np.sqrt(variance + between), guarded=guarded)
 
     def _spread(self, scored: list[Scored], contrasts: Array) -> Array:
         influence = np.array([own.influence for own in scored])
@@ -107,7 +109,7 @@ class Evaluator:
         variances = np.maximum(np.einsum("ci,vij,cj->vc", contrasts, products, contrasts), 0.0)
         inflation = 1 / (1 - np.minimum(self._cell_leverage, 0.5))
         df = OutcomeWeights(slopes, self.trial.count, inflation, self.trial.cluster).df(contrasts)
-        return np.array([*variances, np.minimum(df, self.trial.n_units - 1)])
+        return np.array([*variances, df])
 
     def _score(
         self, regime: dict[int, Array], q: dict[int, Array] | None, leverage: Array | float

@@ -75,14 +75,17 @@ def test_floor_and_degrees_of_freedom_follow_their_formulas(trial):
     ols = smf.ols("R2 ~ x + O1 + A2 + A2:O1", trial).fit()
     slopes, leverage = np.linalg.pinv(ols.model.exog), ols.get_influence().hat_matrix_diag
     df = (slopes**2).sum(axis=1) ** 2 / (slopes**4 / (1 - leverage)).sum(axis=1)
-    margin = stats.t.ppf(0.975, np.minimum(df, ols.df_resid)) * np.maximum(ols.bse, ols.HC2_se)
+    weight = np.clip((50 - df) / 25, 0, 1)
+    variance = weight * np.maximum(ols.bse, ols.HC2_se) ** 2 + (1 - weight) * ols.HC2_se**2
+    df = 1 / (weight / np.minimum(df, ols.df_resid) + (1 - weight) / ols.df_resid)
+    margin = stats.t.ppf(0.975, df) * np.sqrt(variance)
     ours = pqstats.pql("R2 ~ x", "A2 ~ O1", trial).fit("hard-max").conf_int()
     assert_allclose(ours, np.column_stack([ols.params - margin, ols.params + margin]), rtol=1e-9)
 
 
 def test_default_interval_holds_its_parts(results):
     plain = results.model.fit(ci="wald")
-    for inner in (plain, plain.unpenalized, results.unpenalized):
+    for inner in (plain.unpenalized, results.unpenalized):
         assert (results.conf_int()[0] <= inner.conf_int()[0] + 1e-12).all()
         assert (results.conf_int()[1] >= inner.conf_int()[1] - 1e-12).all()
     assert_allclose(results.bse, plain.bse)
