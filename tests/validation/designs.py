@@ -2,7 +2,18 @@
 
 from dataclasses import dataclass
 
-from tests.validation.generators import Continuous, Discrete, Noisier, StageModel, binary, skewed
+from tests.validation.generators import (
+    Continuous,
+    Discrete,
+    Growing,
+    Noisier,
+    StageModel,
+    binary,
+    log_normal,
+    normal,
+    skewed,
+    student,
+)
 
 FAIR = {-1: 0.5, 1: 0.5}
 PAPER_MODEL = [StageModel("O1", "A1", "O1"), StageModel("O1 * A1 + O2", "A2", "O2 + A1")]
@@ -117,11 +128,27 @@ def continuous_designs():
     yield "2 variables, spread set by A1", 300, Continuous(2, second=(0, 0, 0.08), spread=3)
 
 
+def heavy_tailed_designs():
+    """The noise grows with a tailoring variable, so a few patients carry most of its variance."""
+    small = (0.1, 0.1), (0.1, 0, 0.2)
+    for name, n, count, law, noise in [
+        ("log-normal, constant noise", 400, 1, log_normal(1), normal),
+        ("log-normal, variance grows", 400, 1, log_normal(1), Growing("Z0", 0.5)),
+        ("log-normal, SD grows", 400, 1, log_normal(1), Growing("Z0", 1)),
+        ("log-normal, SD grows", 2000, 1, log_normal(1), Growing("Z0", 1)),
+        ("log-normal at stage 1, SD grows", 400, 1, log_normal(1), Growing("X0", 1)),
+        ("3 mild log-normals, SD grows", 200, 3, log_normal(0.5), Growing("Z0", 1)),
+        ("t on 5 df, SD grows", 400, 1, student(5), Growing("Z0", 1)),
+    ]:
+        yield name, n, Continuous(count, *small, law=law, noise=noise)
+
+
 FAMILIES = {
     "binary": binary_designs,
     "unequal": unequal_designs,
     "sparse": sparse_designs,
     "larger": larger_designs,
     "continuous": continuous_designs,
+    "heavy-tailed": heavy_tailed_designs,
 }
 DESIGNS = [Design(family, *row) for family, rows in FAMILIES.items() for row in rows()]

@@ -35,6 +35,18 @@ class Noisier:
 
 
 @dataclass
+class Growing:
+    """Normal noise whose SD is (1 + |column|) to some `power`."""
+
+    column: str
+    power: float
+
+    def __call__(self, mean, frame, rng):
+        sd = (1 + frame[self.column].abs().to_numpy()) ** self.power
+        return mean + sd * rng.standard_normal(len(mean))
+
+
+@dataclass
 class StageModel:
     main: str  # with its tailoring variables written out
     treatment: str
@@ -205,19 +217,34 @@ class Discrete(Trial):
         return frame
 
 
-def folded_mean(mean, sd):
-    """E|X| for a normal X."""
-    return abs(mean) if sd == 0 else stats.foldnorm.mean(abs(mean) / sd, scale=sd)
+def log_normal(sigma):
+    """The log-normal law, moved and scaled to a mean of 0 and an SD of 1."""
+    law = stats.lognorm(sigma)
+    return stats.lognorm(sigma, loc=-law.mean() / law.std(), scale=1 / law.std())
+
+
+def student(df):
+    """Student's t, scaled to an SD of 1."""
+    return stats.t(df, scale=np.sqrt(1 - 2 / df))
+
+
+def folded_mean(level, slope, law):
+    """E|level + slope·X|, for an X of mean 0."""
+    if slope == 0:
+        return abs(level)
+    root = max(-level / slope, law.support()[0])
+    above = law.expect(lambda x: level + slope * x, lb=root)
+    return np.sign(slope) * (2 * above - level)
 
 
 @dataclass
 class Continuous(Trial):
-    """Standard normal X at stage 1 and Z at stage 2, `count` of each, all of them tailoring.
+    """X at stage 1 and Z at stage 2, `count` of each, all of them tailoring.
 
     Y = 0.3·X0 + 0.3·Z0 + A1·(first[0] + first[1]·X0)
         + A2·(second[0] + second[1]·A1 + second[2]·Z0) + noise.
     Z0's SD is `spread` after A1 = +1. With `shared`, X tailors stage 2 as well, and Z0 is its
-    only Z.
+    only Z. Each is drawn from `law`, which has a mean of 0 and an SD of 1.
     """
 
     count: int
@@ -225,6 +252,7 @@ class Continuous(Trial):
     second: tuple = (0.0, 0.0, 0.0)
     spread: float = 1.0
     shared: bool = False
+    law: object = field(default_factory=stats.norm)
     noise: object = normal
     options: dict = field(default_factory=dict)
 
@@ -250,7 +278,7 @@ class Continuous(Trial):
         return pd.DataFrame({**columns, "Z0": z, "mu": mu})
 
     def histories(self, n, rng):
-        covariates = rng.standard_normal((len(self._xs + self._zs), n))
+        covariates = self.law.rvs((len(self._xs + self._zs), n), random_state=rng)
         return self._frame(covariates, *rng.choice([-1, 1], (2, n)))
 
     def sample(self, n, rng):
@@ -262,7 +290,7 @@ class Continuous(Trial):
     def population(self):
         """A fixed sample under every pair of arms. It gives regrets and probes, never the truth."""
         size = 1000
-        covariates = np.random.default_rng(0).standard_normal((len(self._xs + self._zs), size))
+        covariates = self.law.rvs((len(self._xs + self._zs), size), np.random.default_rng(0))
         arms = [np.full((2, size), [[a1], [a2]]) for a1 in (-1, 1) for a2 in (-1, 1)]
         frame = pd.concat([self._frame(covariates, *own) for own in arms], ignore_index=True)
         return frame.assign(p=1 / len(frame), chance=0.25)
@@ -270,7 +298,7 @@ class Continuous(Trial):
     @cached_property
     def coefficients(self):
         low, high = (
-            folded_mean(self.second[0] + self.second[1] * a1, abs(self.second[2]) * sd)
+            folded_mean(self.second[0] + self.second[1] * a1, self.second[2] * sd, self.law)
             for a1, sd in ((-1, 1.0), (1, self.spread))
         )
         first = {"Intercept": (low + high) / 2, "X0": 0.3, "A1:X0": self.first[1]}
@@ -286,4 +314,4 @@ class Continuous(Trial):
     @property
     def best_value(self):
         own = self.coefficients
-        return own["stage1.Intercept"] + folded_mean(own["stage1.A1"], abs(self.first[1]))
+        return own["stage1.Intercept"] + folded_mean(own["stage1.A1"], self.first[1], self.law)
