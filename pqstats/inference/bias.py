@@ -9,6 +9,9 @@ from pqstats.arrays import Array, blocks, dot, matvec, transpose
 from pqstats.estimation.arms import shares
 from pqstats.estimation.recursion import StageFit
 
+# κ/ln(1 + q). Set by simulation, to keep 94% coverage with up to 20 tailoring variables a stage.
+MARGIN_PER_LOG_TERM = 0.42
+
 
 def profile_overshoot(fit: StageFit, covariances: Array, profiles: slice) -> Array:
     """Bound, for some profiles, how far the fitted max Q lies above the true one on average.
@@ -23,7 +26,7 @@ def profile_overshoot(fit: StageFit, covariances: Array, profiles: slice) -> Arr
     # The true gap may be `margin` SEs smaller than it looks. With more effect terms the overshoot
     # is larger beside the SE of its mean, so what the bound misses of it has to be smaller.
     terms = sum(stage.n_terms - stage.n_main for stage in ols.sample.trial.stages)
-    margin = 0.42 * np.log1p(terms)
+    margin = MARGIN_PER_LOG_TERM * np.log1p(terms)
     gap = np.clip(np.abs(effects) / (se + 1e-150) - margin, 0.0, 10.0)
     excess = np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) - gap * ndtr(-gap)
     best = shares(fit.policy[..., profiles])

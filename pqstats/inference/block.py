@@ -63,6 +63,16 @@ class Block:
             row *= np.einsum("...ic,...ic->...c", x, x)
         return leverage
 
+    @cached_property
+    def inflation(self) -> Array:
+        return inflation(self.leverage)
+
+    @property
+    def relative_inflation(self) -> Array:
+        """(1 - the stage's mean leverage)/(1 - leverage)."""
+        mean = np.array([fit.ols.stage.n_terms / fit.ols.normal.nobs for fit in self._plain])
+        return self.inflation * np.maximum(1 - mean[..., None], 0.0)
+
     @property
     def variance(self) -> Array:
         """The outcome's variance (studies, cells), if it is constant within each stage."""
@@ -81,7 +91,7 @@ class Block:
     def scales(self, fits: list[list[StageFit]], cov_type: str) -> Iterator[Array]:
         """What multiplies x in each fit's cell means, and then in the spread about them."""
         if cov_type in ("HC2", "HC3"):
-            adjusted = inflation(self.leverage) ** (1 if cov_type == "HC3" else 0.5) * self.weight
+            adjusted = self.inflation ** (1 if cov_type == "HC3" else 0.5) * self.weight
         else:
             nobs = np.array([fit.ols.normal.nobs for fit in self._plain])
             lost = np.array([[stage.n_terms] for stage in self._trial.stages]) * (cov_type == "HC1")

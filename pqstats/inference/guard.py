@@ -1,34 +1,84 @@
 """The small-sample guard, for contrasts that rest on few patients.
 
-Their sandwich variance is noisy, and can be near zero by chance. With ν a contrast's
-Satterthwaite degrees of freedom and w = clip((50 - ν)/25, 0, 1),
+Their sandwich variance S is noisy, and too small when an influential patient pulls the fit
+towards their own outcome. With ν a contrast's Satterthwaite degrees of freedom, F its variance
+if the noise were constant (the floor), and L its sandwich with extra weight on high leverage,
 
-    SE² = sandwich + w·max(floor - sandwich, 0),      1/df = w/ν + (1 - w)/residual df.
+    w   = clip((50 - ν)/25, 0, 1),
+    e   = clip(4·(L/S - 1.005 - 1/ν - 10/ν²), 0, 0.5),
+    SE² = max(S + w·max((1 + 1/ν)·F - S, 0), (1 + e)·S),
+    1/df = w/ν + (1 - w)/(residual df), with df at most the residual df.
 
-The floor is the variance that the contrast would have if the noise were constant. The rule was
-set by simulation: see "The small-sample guard" in docs/mathematics.md.
+An ordinary contrast has w = e = 0, and keeps S and the residual df. The constants were set by
+simulation: see "The small-sample guard" in docs/mathematics.md.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, divide
 
 # From here up, a 95% interval that ignores the sandwich's noise loses about half a point at most.
 UNGUARDED_DF = 50.0
 # From here down it would lose over a point. The guard fades in between, so no interval jumps.
 FULLY_GUARDED_DF = 25.0
+# With constant noise and light tails, L/S seldom passes 1 + 1/ν by more than this.
+LEVERAGE_NOISE = 0.005
+# Below about this many df, t is so wide that it already allows for the leverage.
+LEVERAGE_DF = 10.0
+# L/S makes up the sandwich's bias, but not its noise. This multiple of it restored 94% coverage
+# with a log-normal tailoring variable whose noise grows with it.
+LEVERAGE_MULTIPLE = 4.0
+# One patient with a leverage near 1 makes L/S huge. Widening past this added no coverage.
+LARGEST_LEVERAGE_EXCESS = 0.5
+# A joint test's guard fades between these η. Above them, Hotelling's correction keeps the size.
+JOINT_FULLY_GUARDED_DF, JOINT_UNGUARDED_DF = 15.0, 25.0
+# η assumes constant noise. With three times the SD on a small arm, the size needed this much less.
+JOINT_DF_DISCOUNT = 1 / 3
+
+
+def fade(df: Array | float, full: float, none: float) -> Array:
+    """A guard's weight: 1 up to `full` degrees of freedom, falling to 0 at `none`."""
+    return np.minimum(np.maximum((none - df) / (none - full), 0.0), 1.0)
+
+
+def floored(sandwich: Array, floor: Array, weight: Array | float) -> Array:
+    """The sandwich variance, raised the share `weight` of the way to a floor above it."""
+    return sandwich + weight * np.maximum(floor - sandwich, 0.0)
 
 
 def guard(
-    sandwich: Array, floor: Array, satterthwaite_df: Array, resid_df: Array | float
+    sandwich: Array,
+    floor: Array,
+    satterthwaite_df: Array,
+    resid_df: Array | float,
+    leveraged: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     """The variance and degrees of freedom to use, and whether they widen each interval.
 
-    The variances are (parts, contrasts), and the rest (contrasts,).
+    `sandwich` and `floor` are (parts, contrasts), with the unpenalized part first. The rest are
+    (contrasts,). `leveraged` is that first part's L; without it e = 0.
     """
-    weight = np.clip((UNGUARDED_DF - satterthwaite_df) / (UNGUARDED_DF - FULLY_GUARDED_DF), 0, 1)
-    variance = sandwich + weight * np.maximum(floor - sandwich, 0.0)
-    df = resid_df / (1 + weight * np.maximum(resid_df / satterthwaite_df - 1, 0.0))
+    weight = fade(satterthwaite_df, FULLY_GUARDED_DF, UNGUARDED_DF)
+    inverse_df = 1 / satterthwaite_df
+    # The floor pools the noise over all patients, and a small group's may well be larger.
+    variance = floored(sandwich, (1 + inverse_df) * floor, weight)
+    if leveraged is not None:
+        expected = 1 + LEVERAGE_NOISE + inverse_df * (1 + LEVERAGE_DF * inverse_df)
+        excess = LEVERAGE_MULTIPLE * (divide(leveraged, sandwich[0]) - expected)
+        variance = np.maximum(
+            variance, (1 + np.minimum(excess, LARGEST_LEVERAGE_EXCESS)) * sandwich
+        )
+    df = resid_df / (1 + weight * np.maximum(resid_df * inverse_df - 1, 0.0))
     return variance, df, (variance[0] > sandwich[0]) | (df < resid_df)
+
+
+def joint_guard(df: float, clustered: bool, earlier_stage: bool | np.bool_) -> tuple[float, float]:
+    """The η for a joint test to use, and the weight of its floor."""
+    weight = float(fade(df, JOINT_FULLY_GUARDED_DF, JOINT_UNGUARDED_DF))
+    # Where a small arm looks worse by chance, an earlier stage stops resting on it, and η rises
+    # just when the estimates are furthest off. So there the floor fades later.
+    floor_weight = float(fade(df, FULLY_GUARDED_DF, UNGUARDED_DF)) if earlier_stage else weight
+    # With few clusters, CR3 is already large enough to need no discount.
+    return df if clustered else df * (1 - JOINT_DF_DISCOUNT * weight), floor_weight

@@ -35,6 +35,8 @@ def measure(
     }
     if bias_aware:
         fields["floor"] = sandwich.floor
+        if trial.cluster is None:
+            fields["leveraged"] = sandwich.leveraged
         fields["coef_df"], fields["reliance"] = _freedom(sandwich, basis)
         fields["bias_net"], fields["bias_form"] = _bias(sandwich, fits[plain], plain)
     return [Uncertainty(plain=plain, **dict(zip(fields, own))) for own in zip(*fields.values())]

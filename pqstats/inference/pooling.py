@@ -1,4 +1,12 @@
-"""Rubin's rules across fits to multiply imputed frames."""
+"""Rubin's rules across fits to m multiply imputed frames.
+
+With W the mean of the fits' variances and B the variance of their estimates, the pooled variance
+is T = W + (1 + 1/m)·B (Rubin, 1987). With γ = (1 + 1/m)·B/T and ν the complete data's df,
+
+    1/df = γ²/(m - 1) + (ν + 3)/(ν·(ν + 1)·(1 - γ))      (Barnard and Rubin, 1999).
+
+Each part of the interval is pooled by itself. Arrays are stacked as (imputations, ...).
+"""
 
 from __future__ import annotations
 
@@ -14,7 +22,7 @@ from pqstats.inference.uncertainty import Inference
 
 @dataclass
 class Pooled:
-    """Each part of the interval is pooled by itself, and keeps its bias allowance."""
+    """The fits to each imputed frame, as one `Inference`."""
 
     members: list[Inference]
 
@@ -37,8 +45,22 @@ class Pooled:
     def without_rows(self) -> Pooled:
         return Pooled([member.without_rows() for member in self.members])
 
-    def contrasts(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Contrasts:
-        each = [member.contrasts(contrasts, terms) for member in self.members]
+    def joint_df(self, constraints: Array, rank: int, terms: slice) -> tuple[float, float]:
+        each = [member.joint_df(constraints, rank, terms) for member in self.members]
+        complete_df, floor_weight = np.mean(each, axis=0)
+        estimates = np.array([constraints @ member.params[terms] for member in self.members])
+        between = (1 + 1 / len(each)) * estimates.var(axis=0, ddof=1)
+        total = (constraints @ self.covariance()[terms, terms] * constraints).sum(axis=1)
+        df = _barnard_rubin(divide(between, total).mean(), complete_df, len(each))
+        return float(df), float(floor_weight)
+
+    def contrasts(
+        self,
+        contrasts: Array | None = None,
+        terms: slice = slice(None),
+        floor_weight: float | None = None,
+    ) -> Contrasts:
+        each = [member.contrasts(contrasts, terms, floor_weight) for member in self.members]
 
         def stacked(name: str) -> Array:
             return np.array([getattr(member, name) for member in each])

@@ -28,6 +28,8 @@ class Sandwich:
     ----------
     covariance, floor : (studies, fits, terms, terms)
         The sandwich, and what it would be if outcomes had a constant variance within each stage.
+    leveraged : (studies, terms, terms)
+        The unpenalized sandwich with each row weighted by (1 - mean leverage)/(1 - leverage).
     bread : (studies, terms, terms)
         The unpenalized fit's inverse Jacobian.
     carried : list of (studies, earlier terms, tailoring terms)
@@ -47,6 +49,7 @@ class Sandwich:
         self.covariance, self.floor, jacobian = (
             np.zeros((studies, len(fits), size, size)) for _ in range(3)
         )
+        self.leveraged, self._plain_index = np.zeros((studies, size, size)), plain
         self.carried = [
             np.zeros((studies, own.start, stage.choice.tailoring.shape[-2]))
             for stage, own in zip(trial.stages[1:], trial.slices[1:])
@@ -66,6 +69,7 @@ class Sandwich:
             self._apply_bread(fit, bread)
             if fit == plain:
                 self.bread: Array = bread
+                self.leveraged = bread @ self.leveraged @ transpose(bread)
 
     def reliance(self) -> Iterator[OutcomeWeights]:
         """For each block of cells, how the estimating equations move with the outcomes."""
@@ -105,13 +109,17 @@ class Sandwich:
         self.floor[:, 0] += block.meat(block.floor_scale())
         if self.trial.cluster is not None:
             return
+        extra = np.sqrt(block.relative_inflation)
         for fit, scale in enumerate(block.scales(self._fits, self._cov_type)):
             if fit < len(self._fits):
                 shifts = [(slope[fit], influence) for slope, influence in corrections]
                 self.covariance[:, fit] += block.meat(scale, shifts)
+                if fit == self._plain_index:
+                    self.leveraged += block.meat(scale * extra, shifts)
             else:
                 # The spread within cells is the same for every fit.
                 self.covariance += block.meat(scale)[:, None]
+                self.leveraged += block.meat(scale * extra)
 
     def _apply_bread(self, fit: int, bread: Array) -> None:
         self.covariance[:, fit] = bread @ self.covariance[:, fit] @ transpose(bread)

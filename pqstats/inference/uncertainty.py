@@ -1,4 +1,12 @@
-"""Everything needed for an interval on any linear contrast of a fit's parameters."""
+"""Everything needed for an interval on any linear contrast c'θ of a fit's parameters.
+
+Each variance is a quadratic form u'Mu in u = basis'·c, so a contrast needs no patient's values.
+So is the bound U in the bias allowance, which sums over the later stages:
+
+    B± = ½ Σ (U ± Σ cᵢbᵢ),      U² = u'·bias_form·u,      Σ cᵢbᵢ = bias_net'·u.
+
+See "The default interval" in docs/mathematics.md.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +15,10 @@ from typing import Protocol
 
 import numpy as np
 
-from pqstats.arrays import Array, quadratic
-from pqstats.inference.guard import guard
+from pqstats.arrays import Array, divide, quadratic
+from pqstats.inference.guard import floored, guard, joint_guard
 from pqstats.inference.intervals import Contrasts
-from pqstats.inference.satterthwaite import OutcomeWeights
+from pqstats.inference.satterthwaite import OutcomeWeights, approximate_joint_df
 
 
 class Inference(Protocol):
@@ -24,7 +32,11 @@ class Inference(Protocol):
 
     def covariance(self) -> Array: ...
 
-    def contrasts(self, contrasts: Array | None = None, terms: slice = ...) -> Contrasts: ...
+    def contrasts(
+        self, contrasts: Array | None = None, terms: slice = ..., floor_weight: float | None = None
+    ) -> Contrasts: ...
+
+    def joint_df(self, constraints: Array, rank: int, terms: slice) -> tuple[float, float]: ...
 
     def unpenalized(self) -> Inference: ...
 
@@ -33,22 +45,26 @@ class Inference(Protocol):
 
 @dataclass
 class Uncertainty:
-    """The fit itself (0), the unpenalized fit (`plain`) and, last, an optimistic one.
+    """The estimates and covariances of the reported, unpenalized and optimistic fits.
 
-    Covariances and biases are on orthonormal columns; parameters are ``basis @`` those.
+    The reported fit is number 0, and the unpenalized one number `plain`. An optimistic one, if
+    any, comes last. Covariances and biases are on orthonormal columns, which keeps them well
+    conditioned; the parameters are ``basis @`` those.
     """
 
     estimates: Array  # (fits, terms)
     plain: int
-    basis: Array
+    basis: Array  # (terms, terms)
     sandwich: Array  # (fits, terms, terms)
     resid_df: Array  # (terms,)
-    # The rest is None for plain Wald intervals.
-    floor: Array | None = None
-    coef_df: Array | None = None
+    # The rest is None for Wald intervals.
+    floor: Array | None = None  # (fits, terms, terms): the covariance under constant noise
+    coef_df: Array | None = None  # (terms,): each parameter's ν
     bias_net: Array | None = None  # (stages, terms)
     bias_form: Array | None = None  # (stages, terms, terms)
-    reliance: OutcomeWeights | None = None
+    reliance: OutcomeWeights | None = None  # None too in large studies, and without the data
+    # The unpenalized fit's L. None too with clusters, whose CR3 holds it, and in format 1.
+    leveraged: Array | None = None  # (terms, terms)
 
     @property
     def params(self) -> Array:
@@ -57,6 +73,11 @@ class Uncertainty:
     @property
     def bias_aware(self) -> bool:
         return self.floor is not None
+
+    @property
+    def clustered(self) -> bool:
+        """Of a bias-aware fit, where only clusters leave out the optimistic fit."""
+        return len(self.estimates) == self.plain + 1
 
     def covariance(self) -> Array:
         return self.basis @ self.sandwich[0] @ self.basis.T
@@ -71,26 +92,62 @@ class Uncertainty:
     def without_rows(self) -> Uncertainty:
         return replace(self, reliance=None)
 
-    def contrasts(self, contrasts: Array | None = None, terms: slice = slice(None)) -> Contrasts:
-        """For `contrasts` (terms, contrasts), or each parameter. `terms` ends with a stage."""
+    def contrasts(
+        self,
+        contrasts: Array | None = None,
+        terms: slice = slice(None),
+        floor_weight: float | None = None,
+    ) -> Contrasts:
+        """For `contrasts` (terms, contrasts), or each parameter. `terms` ends with a stage.
+
+        A joint test has its own guard, and gives the `floor_weight` to use in place of this one.
+        """
         basis, is_each = self.basis[terms, terms], contrasts is None
         contrasts = np.eye(len(basis)) if contrasts is None else contrasts
         estimates = self.estimates[:, terms] @ contrasts
-        involved = np.where(contrasts != 0, self.resid_df[terms, None], self.resid_df.max())
-        resid_df = involved.min(axis=0)
+        df = self._resid_df(contrasts, terms)
         sandwich = quadratic(basis, self.sandwich[:, terms, terms], contrasts)
         bse = np.sqrt(sandwich[0])
         if self.floor is None:
-            return Contrasts.wald(estimates[0], bse, resid_df)
+            return Contrasts.wald(estimates[0], bse, df)
         assert self.coef_df is not None
         parts = slice(self.plain, None)
         floor = quadratic(basis, self.floor[parts, terms, terms], contrasts)
-        df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
-        variance, df, guarded = guard(sandwich[parts], floor, df, resid_df)
+        if floor_weight is None:
+            contrast_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
+            leveraged = None
+            if self.leveraged is not None:
+                leveraged = quadratic(basis, self.leveraged[terms, terms], contrasts)
+            variance, df, guarded = guard(sandwich[parts], floor, contrast_df, df, leveraged)
+        else:
+            variance = floored(sandwich[parts], floor, floor_weight)
+            guarded = variance[0] > sandwich[self.plain]
         below, above = self._allowance(contrasts, terms)
         return Contrasts(
             estimates[0], bse, estimates[parts], np.sqrt(variance), df[None], below, above, guarded
         )
+
+    def joint_df(self, constraints: Array, rank: int, terms: slice) -> tuple[float, float]:
+        """η for `constraints` (constraints, terms), and the weight of the floor in their test."""
+        assert self.bias_form is not None
+        resid_df = float(self._resid_df(constraints.T, terms).min())
+        if self.reliance is not None:
+            weights = replace(self.reliance, slopes=self.reliance.slopes[terms])
+            df = weights.joint_df(constraints @ self.basis[terms, terms], rank)
+        elif self.clustered:
+            # Every cluster informs every constraint, so η is about their harmonic mean.
+            inverse_df = float(np.mean(1 / self._contrast_df(constraints.T, terms)))
+            df = float(divide(1.0, inverse_df, otherwise=np.inf))
+        else:
+            df = approximate_joint_df(self._contrast_df(constraints.T, terms), rank, resid_df)
+        # Only the terms of stages before the last have any bias to allow for.
+        is_earlier = self.bias_form[:, terms, terms].any(axis=(0, 1))
+        return joint_guard(min(df, resid_df), self.clustered, constraints[:, is_earlier].any())
+
+    def _resid_df(self, contrasts: Array, terms: slice) -> Array:
+        """The least residual df of the stages that each contrast involves."""
+        involved = np.where(contrasts != 0, self.resid_df[terms, None], self.resid_df.max())
+        return involved.min(axis=0)
 
     def _allowance(self, contrasts: Array, terms: slice) -> tuple[Array, Array]:
         """B⁺ and B⁻."""
@@ -102,12 +159,12 @@ class Uncertainty:
         return (total + net) / 2, (total - net) / 2
 
     def _contrast_df(self, contrasts: Array, terms: slice) -> Array:
+        """ν, or without the aᵢ a harmonic mean of the coefficients' ν, weighted by variance."""
         assert self.coef_df is not None and self.floor is not None
         basis = self.basis[terms, terms]
         if self.reliance is not None:
-            return replace(self.reliance, slopes=self.reliance.slopes[terms]).df(
-                contrasts.T @ basis
-            )
+            weights = replace(self.reliance, slopes=self.reliance.slopes[terms])
+            return weights.df(contrasts.T @ basis)
         variance = np.einsum("ij,ij->i", basis @ self.floor[self.plain, terms, terms], basis)
-        shares = (variance[:, None] + 1e-150) * contrasts**2 + 1e-300
-        return shares.sum(axis=0) / ((1 / np.minimum(self.coef_df[terms], 1e12)) @ shares)
+        shares = variance[:, None] * contrasts**2
+        return divide(shares.sum(axis=0), (1 / self.coef_df[terms]) @ shares, otherwise=np.inf)

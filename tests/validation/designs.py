@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from scipy import stats
+
 from tests.validation.generators import (
     Continuous,
     Discrete,
@@ -143,6 +146,52 @@ def heavy_tailed_designs():
         yield name, n, Continuous(count, *small, law=law, noise=noise)
 
 
+def random_designs():
+    """Drawn after the interval's constants were fixed, and never used to change them."""
+    rng = np.random.default_rng(2015)
+    for number in range(1, 21):
+        draw = random_continuous if number % 2 else random_discrete
+        n = int(np.exp(rng.uniform(np.log(120), np.log(1000))))
+        # Effects of up to three SEs are the hard ones; a third of them are exactly 0.
+        effects = (rng.uniform(-3, 3, 5) / np.sqrt(n) * (rng.random(5) > 1 / 3)).round(3).tolist()
+        name, trial = draw(effects, rng)
+        yield f"{number}: {name}", n, trial
+
+
+def one_of(options, rng):
+    name = list(options)[rng.integers(len(options))]
+    return name, options[name]
+
+
+def random_continuous(effects, rng):
+    count = int(rng.integers(1, 7))
+    laws = {"normal": stats.norm(), "t": student(6), "log-normal": log_normal(rng.uniform(0.3, 1))}
+    growing = Growing(str(rng.choice(["X0", "Z0"])), rng.uniform(0.3, 1))
+    noises = {"normal": normal, "skewed": skewed, "growing": growing, "uneven": Noisier("A2", 2)}
+    (tails, law), (kind, noise) = one_of(laws, rng), one_of(noises, rng)
+    trial = Continuous(count, effects[:2], effects[2:], law=law, noise=noise)
+    return f"{count} {tails} per stage, {kind} noise", trial
+
+
+def random_discrete(effects, rng):
+    def coin(rarest):
+        chance = rng.uniform(rarest, 1 - rarest)
+        return {-1: 1 - chance, 1: chance}
+
+    variables = {"O1": coin(0.2), "A1": coin(0.3), "O2": f"{rng.uniform(0, 1):.2f} * A1"}
+    variables["A2"], stages = coin(0.25), PAPER_MODEL
+    mean = "{} * A1 + {} * A1 * O1 + A2 * ({} + {} * A1 + {} * O2)".format(*effects)
+    if rng.random() < 1 / 3:
+        variables.update(O3="0.5 * A2", A3=coin(0.3))
+        stages = [*stages, StageModel("O1 * A1 + O2 + A2 + O3", "A3", "O3 + A2")]
+        mean += f" + {rng.choice(effects)} * A3"
+    uneven = Noisier(str(rng.choice(["A1", "A2"])), rng.uniform(1.5, 3))
+    noises = {"normal": normal, "skewed": skewed, "uneven": uneven, "0/1": binary}
+    kind, noise = one_of(noises, rng)
+    mean = f"0.3 + 0.2 * ({mean})" if noise is binary else f"0.3 * O1 + 0.3 * O2 + {mean}"
+    return f"{len(stages)} binary stages, {kind} noise", Discrete(variables, mean, stages, noise)
+
+
 FAMILIES = {
     "binary": binary_designs,
     "unequal": unequal_designs,
@@ -150,5 +199,6 @@ FAMILIES = {
     "larger": larger_designs,
     "continuous": continuous_designs,
     "heavy-tailed": heavy_tailed_designs,
+    "random": random_designs,
 }
 DESIGNS = [Design(family, *row) for family, rows in FAMILIES.items() for row in rows()]

@@ -21,6 +21,12 @@ def print_header(names):
     print_row(["---"] * len(names))
 
 
+def print_frame(frame):
+    print_header(list(frame))
+    for row in frame.itertuples(index=False):
+        print_row(row)
+
+
 def lowest_coverage(table):
     """The lowest coverage in per cent, over a study's rows that have an interval."""
     return f"{100 * table.coverage.min():.1f}"
