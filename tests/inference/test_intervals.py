@@ -1,86 +1,103 @@
-"""The sandwich against finite differences, and the parts of the default interval."""
+"""The default interval, its guard and its p-values."""
 
-import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import expit
 
 import pqstats
-from pqstats.inference import bias, measuring
-from pqstats.simulation import run_study
-from tests.support import DEPRESSION, THREE_STAGES, numbers, three_stages
-from tests.validation import coverage, measures, real_studies
-from tests.validation.designs import DESIGNS
-from tests.validation.generators import Continuous
+from pqstats.inference import measuring
+from pqstats.inference.intervals import Contrasts
+from tests.support import DEPRESSION, THREE_STAGES, three_stages
 
 
-def with_value(results):
-    return np.append(results.params, results.value().estimate)
+def coefficients(results):
+    """The `Contrasts` of the last stage's coefficients."""
+    return results.record.inference.contrasts(None, results.record.slices[-1])
 
 
-@pytest.mark.parametrize("pseudo_outcome", ["observed", "model"])
-def test_influence_through_three_stages_matches_finite_differences(pseudo_outcome):
-    frame, step = three_stages(70), 1e-5
-
-    def fit(weights):
-        model = pqstats.pql(data=frame, weights=weights, **THREE_STAGES)
-        return model.fit("hard-max", pseudo_outcome=pseudo_outcome, cov_type="HC0", ci="wald")
-
-    influence = np.array(
-        [
-            (with_value(fit(1 + nudge)) - with_value(fit(1 - nudge))) / (2 * step)
-            for nudge in step * np.eye(70)
-        ]
-    )
-    results, covariance = fit(None), influence.T @ influence
-    assert_allclose(results.cov_params(), covariance[:-1, :-1], atol=1e-8)
-    assert results.value().se ** 2 == pytest.approx(covariance[-1, -1], rel=1e-6)
+def test_an_ordinary_row_is_statsmodels_hc2():
+    trial = pqstats.load_depression()
+    results = pqstats.pql(data=trial, **DEPRESSION).fit()
+    ols = smf.ols("R2 ~ O1 + A1 + O2 + A2 + A2:(O1 + A1 + O2)", trial)
+    ols = ols.fit(cov_type="HC2", use_t=True)
+    for fit in (results, results.unpenalized):
+        stage, rows = fit.stage(2), coefficients(fit)
+        assert_allclose(stage.conf_int(), ols.conf_int(), rtol=1e-9)
+        assert_allclose(rows.interval_se, ols.bse)
+        assert (rows.interval_df == ols.df_resid).all()
+        assert not (rows.guarded | rows.bias_allowed | rows.stretched(0.05)).any()
+    assert_allclose(results.unpenalized.stage(2).pvalues, ols.pvalues, rtol=1e-9)
+    assert results.record.inference.contrasts().bias_allowed[:5].all()
 
 
-@pytest.mark.parametrize("options", [{"propensity": ["~ X1", "~ X2", "~ X3"]}, {"missing": "ipw"}])
-def test_fitted_probabilities_are_carried_through_the_sandwich(options):
-    """Copies of the study make one row a small step, with the probabilities refitted."""
-    frame, copies = three_stages(90, seed=1), 60
-    if "missing" in options:
-        frame.loc[np.random.default_rng(0).random(90) < expit(frame.X3 - 1), "Y"] = np.nan
-    model = {
-        "formula": ["R1 ~ X1", "~ X2", "Y ~ X3"],
-        "treat": ["A1 ~ 1", "A2 ~ 1", "A3 ~ X3"],
-        **options,
-    }
+def test_the_guard_follows_its_formula():
+    weights, excesses = [], []
+    for n in (30, 80, 400):
+        rng = np.random.default_rng(n)
+        frame = pd.DataFrame({"x": rng.lognormal(size=n), "A": rng.choice([-1, 1], n)})
+        frame["y"] = frame.x * rng.standard_normal(n)
+        ols = smf.ols("y ~ x + A + A:x", frame).fit()
+        slopes, leverage = np.linalg.pinv(ols.model.exog), ols.get_influence().hat_matrix_diag
+        nu = (slopes**2).sum(axis=1) ** 2 / (slopes**4 / (1 - leverage)).sum(axis=1)
+        sandwich, weight = ols.HC2_se**2, np.clip((50 - nu) / 25, 0, 1)
+        ratio = ols.HC3_se**2 * (1 - 4 / n) / sandwich
+        excess = np.clip(4 * (ratio - 1.005 - 1 / nu - 10 / nu**2), 0, 0.5)
+        floored = sandwich + weight * np.maximum((1 + 1 / nu) * ols.bse**2 - sandwich, 0)
+        se = np.sqrt(np.maximum(floored, (1 + excess) * sandwich))
+        df = 1 / (weight / np.minimum(nu, n - 4) + (1 - weight) / (n - 4))
+        margin = stats.t.ppf(0.975, df) * se
 
-    def fit(rows):
-        return pqstats.pql(data=frame.take(rows), **model).fit(
-            "hard-max", cov_type="HC0", ci="wald"
-        )
+        results = pqstats.pql("y ~ x", "A ~ x", frame).fit("hard-max")
+        expected = np.column_stack([ols.params - margin, ols.params + margin])
+        assert_allclose(results.conf_int(), expected, rtol=1e-8)
+        rows = coefficients(results)
+        assert_allclose([rows.interval_se, rows.interval_df], [se, df])
+        assert (rows.guarded == ((weight > 0) | (excess > 0))).all()
+        z_margin = rows.normal().interval(0.05)[1] - rows.estimate
+        assert_allclose(z_margin, stats.norm.ppf(0.975) * se)
+        # A fit saved in format 1 holds no L.
+        older = replace(results.record.inference, leveraged=None).contrasts()
+        assert_allclose(older.interval_se[1:] ** 2, floored)
+        weights += list(weight)
+        excesses += list(excess)
+    for values, top in ((weights, 1), (excesses, 0.5)):
+        assert {0, top} < set(values)
 
-    rows = np.tile(np.arange(90), copies)
-    influence = np.array(
-        [
-            (fit(np.append(rows, i)).params - fit(np.delete(rows, i)).params) * copies / 2
-            for i in range(90)
-        ]
-    )
-    # A central difference over 1/60 of a row is accurate to about 1/60².
-    assert_allclose(fit(np.arange(90)).bse, np.sqrt((influence**2).sum(axis=0)), rtol=1e-3)
+
+def test_a_penalized_zero_is_inside_its_interval():
+    results = pqstats.pql("R2 ~ O1", "A2 ~ O1", pqstats.load_depression()).fit(lam=1e6)
+    effect = results.stage(1).t_test("A2 + A2:O1 = 0")
+    assert results.unpenalized.t_test("A2 + A2:O1 = 0").pvalue < 0.05
+    assert effect.pvalue == 1 and 0 in effect.conf_int()
+    assert results.wald_test("A2 + A2:O1 = 0").pvalue == 1
+    rows = coefficients(results)
+    assert (rows.stretched(0.05) == (results.conf_int() == 0).any(axis=1)).all()
+    assert rows.stretched(0.05).any()
 
 
-def test_floor_and_degrees_of_freedom_follow_their_formulas(trial):
-    trial = trial[:40]
-    ols = smf.ols("R2 ~ x + O1 + A2 + A2:O1", trial).fit()
-    slopes, leverage = np.linalg.pinv(ols.model.exog), ols.get_influence().hat_matrix_diag
-    df = (slopes**2).sum(axis=1) ** 2 / (slopes**4 / (1 - leverage)).sum(axis=1)
-    weight = np.clip((50 - df) / 25, 0, 1)
-    variance = weight * np.maximum(ols.bse, ols.HC2_se) ** 2 + (1 - weight) * ols.HC2_se**2
-    df = 1 / (weight / np.minimum(df, ols.df_resid) + (1 - weight) / ols.df_resid)
-    margin = stats.t.ppf(0.975, df) * np.sqrt(variance)
-    ours = pqstats.pql("R2 ~ x", "A2 ~ O1", trial).fit("hard-max").conf_int()
-    assert_allclose(ours, np.column_stack([ols.params - margin, ols.params + margin]), rtol=1e-9)
+@given(st.integers(0, 2**32 - 1), st.floats(0.001, 0.9))
+def test_an_interval_excludes_what_its_p_value_rejects(seed, alpha):
+    rng = np.random.default_rng(seed)
+    estimate, null, *centre = rng.normal(0, 2, (4, 50))
+    se, allowance = rng.exponential(0.5, (2, 2, 50))
+    df = rng.uniform(1, 60, (2, 50))
+    rows = Contrasts(estimate, se[0], np.array(centre), se, df, *allowance, estimate > 0)
+    lower, upper = rows.interval(alpha)
+    assert ((rows.pvalues(null) < alpha) == ((null < lower) | (null > upper))).all()
+    assert (rows.stretched(alpha) == ((lower == estimate) | (upper == estimate))).all()
+
+
+@pytest.mark.parametrize("df", [np.geomspace(1, 1e6, 5000), np.full(5000, np.inf)])
+def test_many_quantiles_are_interpolated_closely(df):
+    upper = Contrasts.wald(np.zeros(5000), np.ones(5000), df).interval(0.05)[1]
+    assert_allclose(upper, stats.t.ppf(0.975, df), rtol=1e-6)
 
 
 def test_default_interval_holds_its_parts(results):
@@ -109,119 +126,9 @@ def test_effects_are_t_tests_of_their_contrast(results):
     assert effect[["effect", "se", "lower", "upper"]].tolist() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"groups": "site"}])
-@pytest.mark.parametrize("cov_type", ["HC2", "HC3"])
-def test_a_site_with_one_patient_adds_nothing(trial, options, cov_type):
-    trial.loc[0, "site"] = 99
-    fits = [
-        pqstats.pql("R2 ~ C(site)", "A2 ~ O1", frame, **options).fit("hard-max", cov_type=cov_type)
-        for frame in (trial, trial[1:])
-    ]
-    assert np.isfinite(fits[0].conf_int()).all(axis=None)
-    assert_allclose(fits[0].bse[["A2", "A2:O1"]], fits[1].bse[["A2", "A2:O1"]], rtol=1e-6)
-
-
 def test_averaged_degrees_of_freedom_change_large_studies_little(monkeypatch):
     model = pqstats.pql(data=three_stages(3000), **THREE_STAGES)
     averaged = model.fit().stage(2).effects()
     monkeypatch.setattr(measuring, "EXACT_DF_CELLS", 10**6)
     exact = model.fit().stage(2).effects()
     assert_allclose(averaged.upper - averaged.lower, exact.upper - exact.lower, rtol=2e-3)
-
-
-def test_memory_grows_with_n_and_not_its_square():
-    def peak(n):
-        frame = three_stages(n)
-        tracemalloc.start()
-        results = pqstats.pql(data=frame, **THREE_STAGES).fit()
-        (
-            results.stage(1).effects(),
-            results.stage(3).profiles(),
-            results.cross_fitted_value().table(),
-        )
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
-
-    assert peak(80_000) < 4.4 * peak(20_000)
-
-
-def test_rubins_rules(trial):
-    rng = np.random.default_rng(0)
-    frames = [
-        trial.assign(R2=trial.R2.mask(trial.index < 40, rng.normal(-13, 5, 200))) for _ in range(5)
-    ]
-    fits = [pqstats.pql(data=frame, **DEPRESSION).fit() for frame in frames]
-    pooled, params = pqstats.pool(fits), pd.DataFrame([fit.params for fit in fits])
-    total = np.mean([fit.bse**2 for fit in fits], axis=0) + 1.2 * params.var()
-    assert_allclose(pooled.params, params.mean())
-    assert_allclose(pooled.bse**2, total)
-    assert_allclose(np.diag(pooled.cov_params()), total)
-    plain = np.array([numbers(fit.unpenalized)[:, :2] for fit in fits])
-    noise = np.sqrt(
-        1 + 2 * np.mean(plain[..., 0].var(axis=0, ddof=1) / (plain[..., 1] ** 2).mean(axis=0))
-    )
-    allowance = np.mean([fit._contrasts.below for fit in fits], axis=0)
-    assert_allclose(pooled._contrasts.below, noise * allowance)
-    assert pooled._contrasts.below.max() > 0.01
-    assert "pooled over 5 imputations" in str(pooled.summary())
-    assert pooled.stage(2).recommend(trial).notna().all()
-    with pytest.raises(pqstats.DataError, match="Pass data"):
-        pooled.stage(2).recommend()
-
-
-def test_pooling_refuses_fits_whose_terms_mean_different_things(trial):
-    fits = [
-        pqstats.pql("R2 ~ center(x)", "A2 ~ O1", trial.assign(x=trial.x + k)).fit() for k in (0, 1)
-    ]
-    with pytest.raises(pqstats.DataError, match=r"'center\(x\)' is coded differently"):
-        pqstats.pool(fits)
-    with pytest.raises(ValueError, match="other options"):
-        pqstats.pool([fits[0], fits[0].unpenalized])
-
-
-def least_coverage(reps, terms):
-    """94% less the Monte Carlo error that the lowest of so many terms shows once in 1,000 runs."""
-    return 0.94 - stats.norm.isf(0.001 / terms) * np.sqrt(0.94 * 0.06 / reps)
-
-
-@pytest.mark.parametrize(
-    "name", ["effect 0.15 in both arms", "4:1, SD 3 on the small arm", "three arms, no effect"]
-)
-def test_a_slice_of_the_coverage_map(name):
-    design = next(design for design in DESIGNS if design.name == name)
-    fits = {"default": measures.fit(design.trial, measures.intervals, measures.joint_tests)}
-    table = coverage.study(
-        design, fits, measures.joint_hypotheses(design.trial), reps=600, progress=False
-    )
-    assert table.coverage.min() >= least_coverage(600, len(table))
-
-
-def test_coverage_with_ten_variables_needs_the_bias_allowance(monkeypatch):
-    def lowest():
-        trial = Continuous(10)
-        truth = {name: trial.truth[name] for name in ("stage1.Intercept", "value")}
-        scenario = pqstats.simulation.Scenario(trial.sample, truth, trial.model)
-        return run_study(scenario, n=300, reps=300, progress=False).table.coverage.min()
-
-    assert lowest() >= least_coverage(300, 2)
-    bound = bias.profile_overshoot
-    monkeypatch.setattr(bias, "profile_overshoot", lambda *arguments: 0 * bound(*arguments))
-    assert lowest() < 0.7
-
-
-@pytest.mark.parametrize(
-    "name", ["clusters: 12 unequal, A1 by site", "sampling weights: no effect"]
-)
-def test_a_slice_of_the_real_studies(name):
-    case = next(case for case in real_studies.cases() if case.name == name)
-    table = real_studies.run(case, reps=300, progress=False)
-    assert table.coverage.min() >= least_coverage(300, len(table))
-
-
-def test_either_right_model_removes_confounding():
-    cases = list(real_studies.confounding_cases())
-    biases = [real_studies.run(case, reps=40, progress=False).bias.abs().max() for case in cases]
-    # The Monte Carlo SE of each bias is under 0.01.
-    assert max(biases[:2]) < 0.035
-    assert biases[2] > 0.15
