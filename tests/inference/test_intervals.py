@@ -46,6 +46,7 @@ def test_the_guard_follows_its_formula():
         ols = smf.ols("y ~ x + A + A:x", frame).fit()
         slopes, leverage = np.linalg.pinv(ols.model.exog), ols.get_influence().hat_matrix_diag
         nu = (slopes**2).sum(axis=1) ** 2 / (slopes**4 / (1 - leverage)).sum(axis=1)
+        nu = np.maximum(nu, 1)
         sandwich, weight = ols.HC2_se**2, np.clip((50 - nu) / 25, 0, 1)
         ratio = ols.HC3_se**2 * (1 - 4 / n) / sandwich
         excess = np.clip(4 * (ratio - 1.005 - 1 / nu - 10 / nu**2), 0, 0.5)

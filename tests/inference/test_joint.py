@@ -50,9 +50,8 @@ def test_a_heavy_tailed_covariate_leaves_many_terms_their_power(shared):
     age, rejected = (actg.age - actg.age.mean()) / actg.age.std(), []
     for size in (0, 30) * 10:
         arms = rng.permutation(actg.arms)
-        frame = actg.assign(
-            arms=arms, y=actg.cd420 + size * age * (1.0 * (arms == 1) - (arms == 2))
-        )
+        planted = size * age * (1.0 * (arms == 1) - (arms == 2))
+        frame = actg.assign(arms=arms, y=actg.cd420 + planted)
         results = pqstats.pql(f"y ~ {terms}", f"arms ~ {terms}", frame).fit()
         tailoring = np.eye(len(results.params))[["]:" in name for name in results.params.index]]
         rejected.append(results.wald_test(tailoring).pvalue < 0.05)
