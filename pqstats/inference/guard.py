@@ -6,10 +6,11 @@ if the noise were constant (the floor), and L its sandwich with extra weight on 
 
     w   = clip((50 - ν)/25, 0, 1),
     e   = clip(4·(L/S - 1.005 - 1/ν - 10/ν²), 0, 0.5),
-    SE² = max(S + w·max((1 + 1/ν)·F - S, 0), (1 + e)·S),
+    v   = max(w, clip(2 - 4·S/F, 0, 1)),
+    SE² = max(S + v·max((1 + 1/ν)·F - S, 0), (1 + e)·S),
     1/df = w/ν + (1 - w)/(residual df), with df at most the residual df.
 
-An ordinary contrast has w = e = 0, and keeps S and the residual df. The constants were set by
+An ordinary contrast has w = v = e = 0, and keeps S and the residual df. The constants were set by
 simulation: see "The small-sample guard" in docs/mathematics.md.
 """
 
@@ -23,6 +24,8 @@ from pqstats.arrays import Array, divide
 UNGUARDED_DF = 50.0
 # From here down it would lose over a point. The guard fades in between, so no interval jumps.
 FULLY_GUARDED_DF = 25.0
+# Chance seldom puts S/F below these. A group with no events does, or one that fits itself.
+COLLAPSED, UNCOLLAPSED = 0.25, 0.5
 # With constant noise and light tails, L/S seldom passes 1 + 1/ν by more than this.
 LEVERAGE_NOISE = 0.005
 # Below about this many df, t is so wide that it already allows for the leverage.
@@ -34,18 +37,16 @@ LEVERAGE_MULTIPLE = 4.0
 LARGEST_LEVERAGE_EXCESS = 0.5
 # A joint test's guard fades between these η. Above them, Hotelling's correction keeps the size.
 JOINT_FULLY_GUARDED_DF, JOINT_UNGUARDED_DF = 15.0, 25.0
+# One tiny group can dominate a test of many terms and hardly lower η. The combination that is
+# tested then has a ν below these.
+TINY_GROUP_DF, SMALL_GROUP_DF = 4.0, 8.0
 # η assumes constant noise. With three times the SD on a small arm, the size needed this much less.
 JOINT_DF_DISCOUNT = 1 / 3
 
 
-def fade(df: Array | float, full: float, none: float) -> Array:
-    """A guard's weight: 1 up to `full` degrees of freedom, falling to 0 at `none`."""
-    return np.minimum(np.maximum((none - df) / (none - full), 0.0), 1.0)
-
-
-def floored(sandwich: Array, floor: Array, weight: Array | float) -> Array:
-    """The sandwich variance, raised the share `weight` of the way to a floor above it."""
-    return sandwich + weight * np.maximum(floor - sandwich, 0.0)
+def fade(value: Array | float, full: float, none: float) -> Array:
+    """A guard's weight: 1 for a `value` up to `full`, falling to 0 at `none`."""
+    return np.minimum(np.maximum((none - value) / (none - full), 0.0), 1.0)
 
 
 def guard(
@@ -62,8 +63,10 @@ def guard(
     """
     weight = fade(satterthwaite_df, FULLY_GUARDED_DF, UNGUARDED_DF)
     inverse_df = 1 / satterthwaite_df
+    collapse = fade(divide(sandwich[0], floor[0], otherwise=1.0), COLLAPSED, UNCOLLAPSED)
     # The floor pools the noise over all patients, and a small group's may well be larger.
-    variance = floored(sandwich, (1 + inverse_df) * floor, weight)
+    shortfall = np.maximum((1 + inverse_df) * floor - sandwich, 0.0)
+    variance = sandwich + np.maximum(weight, collapse) * shortfall
     if leveraged is not None:
         expected = 1 + LEVERAGE_NOISE + inverse_df * (1 + LEVERAGE_DF * inverse_df)
         excess = LEVERAGE_MULTIPLE * (divide(leveraged, sandwich[0]) - expected)
@@ -82,3 +85,9 @@ def joint_guard(df: float, clustered: bool, earlier_stage: bool | np.bool_) -> t
     floor_weight = float(fade(df, FULLY_GUARDED_DF, UNGUARDED_DF)) if earlier_stage else weight
     # With few clusters, CR3 is already large enough to need no discount.
     return df if clustered else df * (1 - JOINT_DF_DISCOUNT * weight), floor_weight
+
+
+def joint_variance(sandwich: Array, floor: Array, satterthwaite_df: Array, weight: float) -> Array:
+    """The variance (parts, 1) of the combination that a joint test judges."""
+    tiny_group = fade(satterthwaite_df, TINY_GROUP_DF, SMALL_GROUP_DF)
+    return sandwich + np.maximum(weight, tiny_group) * np.maximum(floor - sandwich, 0.0)

@@ -4,7 +4,7 @@ Let aᵢ be a contrast's derivative in patient i's outcome, and hᵢ that patien
 noise is normal and constant, matching the sandwich's first two moments to a χ² (Satterthwaite,
 1946) gives about
 
-    ν = (Σ aᵢ²)² / Σ[aᵢ⁴/(1 - hᵢ)]    or, with v = Σ aᵢ² in each cluster,    ν = (Σv)²/Σv² - 1.
+    ν = (Σ aᵢ²)² / Σ[aᵢ⁴/(1 - hᵢ)]    or, with A = Σ aᵢ² in each cluster,    ν = (ΣA)²/ΣA² - 1.
 
 For r contrasts, aᵢ is a vector, scaled so that Σ aᵢaᵢ' = I. Matching the total variance of
 their sandwich's entries to a Wishart's (Pustejovsky and Tipton, 2018) gives
@@ -43,6 +43,11 @@ class OutcomeWeights:
     inflation: Array  # (cells,): 1/(1 - hᵢ)
     cluster: Array | None  # (cells,)
 
+    @property
+    def noisiness(self) -> Array:
+        """1/(1 - hᵢ). A patient who fits themselves counts as one degree of freedom."""
+        return np.maximum(self.inflation, 1.0)
+
     def df(self, contrasts: Array) -> Array:
         """ν for each row of `contrasts` (contrasts, terms)."""
         n_clusters = 0 if self.cluster is None else int(self.cluster.max()) + 1
@@ -58,7 +63,7 @@ class OutcomeWeights:
         scaled = np.linalg.svd(slopes, full_matrices=False)[2][:rank]
         squares = (scaled**2).sum(axis=0)
         if self.cluster is None:
-            variance = 2 * divide(squares**2, self.count) @ self.inflation
+            variance = 2 * divide(squares**2, self.count) @ self.noisiness
         else:
             products = (scaled.T @ scaled)[self.cluster[:, None] == self.cluster]
             traces = np.bincount(self.cluster, squares)
@@ -85,9 +90,9 @@ def satterthwaite(contrasts: Array, cells: Iterable[OutcomeWeights], n_clusters:
         squares = contrasts @ block.slopes
         squares *= squares
         if block.cluster is None:
-            second += matvec(squares, block.count * (block.inflation > 0))
+            second += matvec(squares, block.count)
             squares *= squares
-            fourth += matvec(squares, block.count * block.inflation)
+            fourth += matvec(squares, block.count * block.noisiness)
         else:
             add_by(by_cluster, block.cluster, np.multiply(squares, block.count, out=squares))
     if n_clusters:

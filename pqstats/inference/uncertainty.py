@@ -16,7 +16,7 @@ from typing import Protocol
 import numpy as np
 
 from pqstats.arrays import Array, divide, quadratic
-from pqstats.inference.guard import floored, guard, joint_guard
+from pqstats.inference.guard import guard, joint_guard, joint_variance
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.satterthwaite import OutcomeWeights, approximate_joint_df
 
@@ -113,14 +113,14 @@ class Uncertainty:
         assert self.coef_df is not None
         parts = slice(self.plain, None)
         floor = quadratic(basis, self.floor[parts, terms, terms], contrasts)
+        contrast_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
         if floor_weight is None:
-            contrast_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
             leveraged = None
             if self.leveraged is not None:
                 leveraged = quadratic(basis, self.leveraged[terms, terms], contrasts)
             variance, df, guarded = guard(sandwich[parts], floor, contrast_df, df, leveraged)
         else:
-            variance = floored(sandwich[parts], floor, floor_weight)
+            variance = joint_variance(sandwich[parts], floor, contrast_df, floor_weight)
             guarded = variance[0] > sandwich[self.plain]
         below, above = self._allowance(contrasts, terms)
         return Contrasts(

@@ -39,7 +39,7 @@ def test_an_ordinary_row_is_statsmodels_hc2():
 
 def test_the_guard_follows_its_formula():
     weights, excesses = [], []
-    for n in (30, 80, 400):
+    for n in range(30, 400, 30):
         rng = np.random.default_rng(n)
         frame = pd.DataFrame({"x": rng.lognormal(size=n), "A": rng.choice([-1, 1], n)})
         frame["y"] = frame.x * rng.standard_normal(n)
@@ -50,7 +50,8 @@ def test_the_guard_follows_its_formula():
         sandwich, weight = ols.HC2_se**2, np.clip((50 - nu) / 25, 0, 1)
         ratio = ols.HC3_se**2 * (1 - 4 / n) / sandwich
         excess = np.clip(4 * (ratio - 1.005 - 1 / nu - 10 / nu**2), 0, 0.5)
-        floored = sandwich + weight * np.maximum((1 + 1 / nu) * ols.bse**2 - sandwich, 0)
+        pull = np.maximum(weight, np.clip(2 - 4 * sandwich / ols.bse**2, 0, 1))
+        floored = sandwich + pull * np.maximum((1 + 1 / nu) * ols.bse**2 - sandwich, 0)
         se = np.sqrt(np.maximum(floored, (1 + excess) * sandwich))
         df = 1 / (weight / np.minimum(nu, n - 4) + (1 - weight) / (n - 4))
         margin = stats.t.ppf(0.975, df) * se
@@ -60,7 +61,7 @@ def test_the_guard_follows_its_formula():
         assert_allclose(results.conf_int(), expected, rtol=1e-8)
         rows = coefficients(results)
         assert_allclose([rows.interval_se, rows.interval_df], [se, df])
-        assert (rows.guarded == ((weight > 0) | (excess > 0))).all()
+        assert (rows.guarded == ((df < n - 4 - 1e-9) | (se**2 > sandwich * (1 + 1e-9)))).all()
         z_margin = rows.normal().interval(0.05)[1] - rows.estimate
         assert_allclose(z_margin, stats.norm.ppf(0.975) * se)
         # A fit saved in format 1 holds no L.
@@ -68,8 +69,28 @@ def test_the_guard_follows_its_formula():
         assert_allclose(older.interval_se[1:] ** 2, floored)
         weights += list(weight)
         excesses += list(excess)
+    # Each part of the guard was seen off, fading and full.
     for values, top in ((weights, 1), (excesses, 0.5)):
         assert {0, top} < set(values)
+
+
+def test_an_arm_with_no_events_is_not_certain():
+    frame = pd.DataFrame({"A": [-1] * 100 + [1] * 100, "y": [0] * 194 + [1] * 6})
+    lower, upper = pqstats.pql("y ~ 1", "A ~ 1", frame).fit().t_test("Intercept - A").conf_int()[0]
+    pooled_se = smf.ols("y ~ A", frame).fit().t_test("Intercept - A").sd.item()
+    assert upper - lower > 2 * 1.96 * pooled_se
+
+
+@pytest.mark.parametrize("smallest", [1, 2])
+def test_a_tiny_site_gives_no_false_certainty(smallest):
+    rng, site = np.random.default_rng(smallest), np.repeat(np.arange(16), [30] * 15 + [smallest])
+    frame, rejected = pd.DataFrame({"site": site, "A": np.resize([-1, 1], len(site))}), []
+    for _ in range(100):
+        model = pqstats.pql("y ~ C(site)", "A ~ 1", frame.assign(y=rng.standard_normal(len(site))))
+        results = model.fit("hard-max")
+        pvalues = results.wald_test(np.eye(17)[1:-1]).pvalue, results.pvalues.iloc[-2]
+        rejected.append(np.less(pvalues, 0.05))
+    assert (np.sum(rejected, axis=0) <= 8).all()
 
 
 def test_a_penalized_zero_is_inside_its_interval():
