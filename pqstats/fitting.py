@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from pqstats.arrays import Array, dot
-from pqstats.estimation.methods import HardMax, Optimistic, Oracle, Penalized, Threshold
+from pqstats.arrays import Array, divide, dot
+from pqstats.design.coder import StageCoder
+from pqstats.estimation.least_squares import LeastSquares
+from pqstats.estimation.methods import Estimate, HardMax, Optimistic, Oracle, Penalized, Threshold
 from pqstats.estimation.penalties import Penalty, PenaltyPath
 from pqstats.estimation.recursion import StageFit, recurse
 from pqstats.estimation.sample import Sample
@@ -19,6 +22,7 @@ from pqstats.nuisance.weighting import Propensity
 from pqstats.options import Options
 from pqstats.preparation import Design
 from pqstats.record import Fit, StageRecord
+from pqstats.terms import has_constant
 
 
 def make_penalty(options: Options) -> Penalty:
@@ -45,13 +49,41 @@ def refit_method(fit: Fit) -> HardMax:
     return make_method(fit.options, {**rules, **held}, fit.zero)
 
 
-def refit(fit: Fit, design: Design) -> list[StageFit]:
-    return recurse(Sample(design.trial), refit_method(fit), fit.options.observed)
+@dataclass
+class _Stored(HardMax):
+    """A fit's stored coefficients, in place of a new solution."""
+
+    record: Fit
+
+    def estimate(self, ols: LeastSquares) -> Estimate:
+        params = self.record.inference.params[self.record.slices[ols.index]]
+        coef = np.linalg.solve(ols.stage.basis, params)
+        tie = self.record.stages[ols.index - 1].tie
+        return Estimate(coef[None], params[None], np.array([tie]))
+
+    def policy(self, ols: LeastSquares, merit: Array, tie: Array) -> Array:
+        return refit_method(self.record).policy(ols, merit, tie)
+
+
+def _replay(record: Fit, design: Design) -> list[StageFit]:
+    """The recursion at the stored coefficients, which gives each stage's response."""
+    return recurse(Sample(design.trial), _Stored(record), record.options.observed)
+
+
+def outcome(design: Design, number: int) -> Array:
+    """The sum of the rewards, for the patients in one stage's fit."""
+    return design.trial.rewards.sum(axis=0)[design.chosen[number - 1][design.kept]]
+
+
+def scale_and_rsquared(record: Fit, design: Design, number: int) -> tuple[float, float]:
+    """One stage's residual variance and R², for a record that lacks them."""
+    scale, rsquared = _goodness(_replay(record, design)[number], record.stages[number - 1].coder)
+    return float(scale[0]), float(rsquared[0])
 
 
 def fitted_and_resid(record: Fit, design: Design, number: int) -> tuple[Array, Array]:
     """Fitted Q and the response less it, for the patients in one stage's fit."""
-    trial, fit = design.trial, refit(record, design)[number]
+    trial, fit = design.trial, _replay(record, design)[number]
     loading = fit.ols.loading[:, 0]
     within = (loading if loading.shape[1] == 1 else trial.on_rows(loading)) * trial.deviations
     cell_resid = fit.resid()[0]
@@ -63,7 +95,7 @@ def fitted_and_resid(record: Fit, design: Design, number: int) -> tuple[Array, A
 
 def penalty_path(record: Fit, design: Design, number: int) -> tuple[Array, Array, Array]:
     """Positive values of λ, the effect parameters (λs, terms) at each, and the CV curve."""
-    ols, stage = refit(record, design)[number].ols, record.stages[number - 1]
+    ols, stage = _replay(record, design)[number].ols, record.stages[number - 1]
     path = PenaltyPath(ols, make_penalty(record.options))
     grid, curve = path.lam(RATIOS * ols.typical_se), stage.cv_curve
     if curve is None:
@@ -103,7 +135,10 @@ def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> lis
     ols, estimate, tuning = fit.ols, fit.estimate, fit.estimate.tuning
     shrunk, records = estimate.coef is not ols.coef, []
     zero_shares = _zero_shares(fit) if shrunk else np.zeros(len(designs))
+    coder = designs[0].coders[ols.index - 1]
+    goodness = np.transpose([*_goodness(fit, coder), *_goodness(unpenalized, coder)]).tolist()
     for k, design in enumerate(designs):
+        propensity = design.propensities[ols.index - 1]
         record = StageRecord(
             design.coders[ols.index - 1],
             int(ols.normal.nobs[k]),
@@ -111,14 +146,28 @@ def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> lis
             float(unpenalized.ols.tie[k]),
             shrunk,
             float(zero_shares[k]),
+            0.0 if tuning is None else float(tuning.lam[k]),
+            0.0 if tuning is None else float(tuning.ratio[k]),
+            None if tuning is None else tuning.curve,
+            None if propensity is None else _overlap(design.trial, ols.index, propensity),
+            *goodness[k],
         )
-        if tuning is not None:
-            record.lam, record.ratio = float(tuning.lam[k]), float(tuning.ratio[k])
-            record.cv_curve = tuning.curve
-        if (propensity := design.propensities[ols.index - 1]) is not None:
-            record.overlap = _overlap(design.trial, ols.index, propensity)
         records.append(record)
     return records
+
+
+def _goodness(fit: StageFit, coder: StageCoder) -> tuple[Array, Array]:
+    """The residual variance and R² (batch,). On orthonormal columns, sums of squares add up."""
+    ols, shrinkage = fit.ols, fit.estimate.coef - fit.ols.coef
+    df = ols.normal.nobs - ols.stage.n_terms
+    least = ols.scale * df
+    # The intercept comes first, and explains the mean alone.
+    slopes = ols.coef[:, int(ols.stage.has_intercept) :]
+    total = least + dot(slopes, slopes)
+    if not ols.stage.has_intercept and has_constant(coder):
+        total -= dot(ols.normal.weight, ols.response) ** 2 / ols.normal.total
+    residual = least + dot(shrinkage, shrinkage)
+    return residual / df, 1 - divide(residual, total)
 
 
 def _zero_shares(fit: StageFit) -> Array:

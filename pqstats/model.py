@@ -6,14 +6,16 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from patsy import EvalEnvironment
 
 from pqstats import fitting
+from pqstats.checks import check_flag
 from pqstats.data.table import Table
 from pqstats.design.arguments import make_spec
-from pqstats.options import Options, lam_per_stage
-from pqstats.results.base import NamedModel, flat_names
+from pqstats.options import USE_GROUPS, Options, lam_per_stage
 from pqstats.results.fit import PQLResults
+from pqstats.results.models import StudyModel
 from pqstats.results.persistence import SavedModel
 from pqstats.study import Study
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from pqstats.reporting.summary import Summary
 
 
-class PQL(SavedModel, NamedModel):
+class PQL(SavedModel, StudyModel):
     """Penalized Q-learning over one or more treatment decisions.
 
     It takes the same arguments as `pql`, which describes them.
@@ -54,45 +56,59 @@ class PQL(SavedModel, NamedModel):
             groups=groups,
             propensity=propensity,
             missing=missing,
-            maximize=maximize,
+            maximize=check_flag("maximize", maximize),
         )
-        self._attach(Study(spec, table))
+        super().__init__(Study(spec, table))
         self.study.warn_of_dropped_rows()
 
     @classmethod
     def from_formula(
-        cls, formula: Any, data: Any, *, treat: Any, eval_env: Any = 0, **options: Any
+        cls,
+        formula: Any,
+        data: Any,
+        subset: Any = None,
+        drop_cols: None = None,
+        *,
+        treat: Any,
+        eval_env: Any = 0,
+        **options: Any,
     ) -> PQL:
-        """Make a model, with the arguments in statsmodels' order."""
+        """Make a model, with the arguments of `pql` in statsmodels' order.
+
+        Parameters
+        ----------
+        subset : array-like, optional
+            The rows of a pandas frame to use, as a boolean mask or as index labels.
+        drop_cols
+            Not available: remove a term in the formula, with ``- x``.
+        """
+        if drop_cols is not None:
+            raise ValueError("drop_cols is not available. Remove terms in the formula, with '- x'.")
+        if subset is not None:
+            if not (isinstance(data, pd.DataFrame) and pd.api.types.is_list_like(subset)):
+                raise TypeError(
+                    "subset must be a boolean mask or index labels of a pandas frame, as in "
+                    "subset=data.age > 50. Otherwise select the rows before passing data."
+                )
+            data = data.loc[subset]
         return cls(formula, treat, data, eval_env=_namespace(eval_env), **options)
-
-    @classmethod
-    def from_study(cls, study: Study, names: list[str] | None = None) -> PQL:
-        """A model from parsed formulas. Given the terms' `names`, it builds its design lazily."""
-        model = cls.__new__(cls)
-        PQL._attach(model, study, names)
-        return model
-
-    def _attach(self, study: Study, names: list[str] | None = None) -> None:
-        self.study = study
-        names = names or flat_names([coder.names for coder in study.design.coders])
-        super().__init__(study.spec.outcome, names)
 
     def fit(
         self,
-        method: str = "pq",
+        method: str = Options.method,
         *,
-        penalty: str = "adaptive-lasso",
-        lam: str | float | Sequence[str | float] = "auto",
-        phi: float = 2,
-        solver: str = "exact",
-        pseudo_outcome: str = "observed",
-        ci: str = "bias-aware",
-        cov_type: str = "HC2",
-        seed: int = 0,
-        alpha: float = 0.08,
+        penalty: str = Options.penalty,
+        lam: str | float | Sequence[str | float] = Options.lam,
+        phi: float = Options.phi,
+        solver: str = Options.solver,
+        pseudo_outcome: str = Options.pseudo_outcome,
+        ci: str = Options.ci,
+        cov_type: str = Options.cov_type,
+        seed: int = Options.seed,
+        alpha: float = Options.alpha,
         zero: Any = None,
-        penalize_main: bool = False,
+        penalize_main: bool = Options.penalize_main,
+        cov_kwds: None = None,
     ) -> PQLResults:
         """Fit every stage, last first.
 
@@ -127,6 +143,8 @@ class PQL(SavedModel, NamedModel):
             subjects whose effect is zero.
         penalize_main : bool
             Whether penalized stages also put an adaptive lasso on their main effects.
+        cov_kwds
+            Not available: clusters are the model's `groups`.
 
         Returns
         -------
@@ -145,6 +163,8 @@ class PQL(SavedModel, NamedModel):
         >>> model.fit(**pqstats.AS_PUBLISHED).nobs
         110
         """
+        if cov_kwds is not None:
+            raise ValueError(USE_GROUPS)
         rules = lam_per_stage(lam, len(self.study.spec.stages))
         options = Options(
             method,
@@ -164,9 +184,9 @@ class PQL(SavedModel, NamedModel):
         profiles = None if zero is None else self.study.zero_profiles(zero)
         return PQLResults(self, fitting.run([self.study.design], options, profiles)[0])
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Fit with the defaults and summarise: short for ``model.fit().summary()``."""
-        return self.fit().summary(alpha)
+    def summary(self, alpha: float = 0.05, **options: Any) -> Summary:
+        """Fit with the defaults and summarise: short for ``model.fit().summary(...)``."""
+        return self.fit().summary(alpha, **options)
 
     def __repr__(self) -> str:
         treatments = " then ".join(stage.treatment for stage in self.study.spec.stages)

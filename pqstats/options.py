@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from types import MappingProxyType
 from typing import Any
 
-from pqstats.checks import check_alpha, check_choice, check_count
+from pqstats.checks import check_alpha, check_choice, check_count, check_flag, is_number
 
 #: Keyword arguments of `PQL.fit` that make all of the paper's choices.
 AS_PUBLISHED: Mapping[str, Any] = MappingProxyType(
@@ -32,31 +32,43 @@ CHOICES = {
     "cov_type": ("HC0", "HC1", "HC2", "HC3"),
 }
 MAX_PHI = 8
+USE_GROUPS = (
+    "For cluster-robust SEs, name the clusters in the model, as in pql(..., groups='site'), and "
+    "leave cov_type and cov_kwds out."
+)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Options:
-    """The arguments of `PQL.fit`, checked. `lam` has an entry for each penalized stage."""
+    """The arguments of `PQL.fit`, which describes them, with their defaults and checks."""
 
-    method: str
-    penalty: str
-    lam: list[str | float]
-    phi: float
-    solver: str
-    pseudo_outcome: str
-    ci: str
-    cov_type: str
-    seed: int
-    alpha: float
-    penalize_main: bool
+    method: str = "pq"
+    penalty: str = "adaptive-lasso"
+    lam: str | float | Sequence[str | float] = "auto"
+    phi: float = 2
+    solver: str = "exact"
+    pseudo_outcome: str = "observed"
+    ci: str = "bias-aware"
+    cov_type: str = "HC2"
+    seed: int = 0
+    alpha: float = 0.08
+    penalize_main: bool = False
 
     def __post_init__(self) -> None:
+        if str(self.cov_type).lower() == "cluster":
+            raise ValueError(USE_GROUPS)
         for name, allowed in CHOICES.items():
             check_choice(name, getattr(self, name), allowed)
-        if not (isinstance(self.phi, Real) and 0 <= self.phi <= MAX_PHI):
+        if not (is_number(self.phi) and 0 <= self.phi <= MAX_PHI):
             raise ValueError(f"phi must be a number from 0 to {MAX_PHI}, not {self.phi!r}.")
         check_alpha(self.alpha)
-        self.phi, self.seed = float(self.phi), check_count("seed", self.seed, 0)
+        # Python's own types, so that equal options compare equal and are saved alike.
+        vars(self).update(
+            lam=_checked_lam(self.lam),
+            phi=float(self.phi),
+            seed=check_count("seed", self.seed, 0),
+            penalize_main=check_flag("penalize_main", self.penalize_main),
+        )
 
     @property
     def observed(self) -> bool:
@@ -65,11 +77,12 @@ class Options:
     @property
     def stackable(self) -> bool:
         """Whether studies can be fitted together. Folds and the oracle's zeros are one study's."""
-        return self.method != "oracle" and not (self.method == "pq" and "cv" in self.lam)
+        rules = self.lam if isinstance(self.lam, list) else [self.lam]
+        return self.method != "oracle" and not (self.method == "pq" and "cv" in rules)
 
     def rules(self, n_stages: int) -> dict[int, str | float]:
         """The choice of λ, by penalized stage."""
-        return dict(zip(penalized_stages(n_stages), self.lam))
+        return dict(zip(penalized_stages(n_stages), lam_per_stage(self.lam, n_stages)))
 
 
 def penalized_stages(n_stages: int) -> range:
@@ -78,15 +91,25 @@ def penalized_stages(n_stages: int) -> range:
 
 
 def lam_per_stage(lam: Any, n_stages: int) -> list[str | float]:
-    count = len(penalized_stages(n_stages))
-    rules = [lam] * count if isinstance(lam, str) or not hasattr(lam, "__len__") else list(lam)
+    count, rules = len(penalized_stages(n_stages)), _checked_lam(lam)
+    if not isinstance(rules, list):
+        return [rules] * count
     if len(rules) != count:
         raise ValueError(
             f"lam has {len(rules)} entries for {count} penalized stage(s). Every stage but the "
             "first is penalized, and so is a lone stage."
         )
-    for rule in rules:
-        is_number = isinstance(rule, Real) and not isinstance(rule, bool)
-        if not (0 <= rule < float("inf") if is_number else rule in ("auto", "cv")):
-            raise ValueError(f"lam must be 'auto', 'cv' or a number of 0 or more, not {rule!r}.")
-    return [rule if isinstance(rule, str) else float(rule) for rule in rules]
+    return rules
+
+
+def _checked_lam(lam: Any) -> str | float | list[str | float]:
+    def checked(rule: Any) -> str | float:
+        if isinstance(rule, str) and rule in ("auto", "cv"):
+            return rule
+        if is_number(rule) and 0 <= rule < math.inf:
+            return float(rule)
+        raise ValueError(f"lam must be 'auto', 'cv' or a number of 0 or more, not {rule!r}.")
+
+    # A mapping or a set has no order of stages.
+    is_list = hasattr(lam, "__len__") and not isinstance(lam, str | Mapping | set)
+    return [checked(rule) for rule in lam] if is_list else checked(lam)

@@ -10,10 +10,11 @@ from pqstats.estimation.trial import consecutive
 from pqstats.inference.uncertainty import Inference
 from pqstats.options import Options
 
+# With continuous tailoring, a smaller share of subjects at zero is not called a subgroup.
 SMALLEST_SUBGROUP = 0.05
 
 
-@dataclass
+@dataclass(frozen=True)
 class StageRecord:
     """What a fit found at one stage, beyond its coefficients."""
 
@@ -27,6 +28,11 @@ class StageRecord:
     ratio: float = 0.0
     cv_curve: Array | None = None
     overlap: Array | None = None  # per arm: least, median and greatest probability, effective n
+    # The residual variance and R². Files of format 1 lack them.
+    scale: float | None = None
+    rsquared: float | None = None
+    unpenalized_scale: float | None = None
+    unpenalized_rsquared: float | None = None
 
     @property
     def has_zero_subgroup(self) -> bool:
@@ -36,9 +42,24 @@ class StageRecord:
         )
         return self.zero_share > 0 and not (self.coder.continuous and few)
 
+    def unpenalized(self) -> StageRecord:
+        return replace(
+            self,
+            tie=self.unpenalized_tie,
+            shrunk=False,
+            zero_share=0.0,
+            lam=0.0,
+            ratio=0.0,
+            cv_curve=None,
+            scale=self.unpenalized_scale,
+            rsquared=self.unpenalized_rsquared,
+        )
 
-@dataclass
+
+@dataclass(frozen=True)
 class Fit:
+    """What a fit found at every stage, and the means to put an interval on any contrast."""
+
     options: Options
     stages: list[StageRecord]
     inference: Inference
@@ -53,10 +74,12 @@ class Fit:
         """Where the regime's value (0) and each stage lie among the parameters."""
         return consecutive([1] + [len(stage.coder.names) for stage in self.stages])
 
+    def effect_terms(self, number: int) -> slice:
+        """Where one stage's treatment terms lie among the parameters."""
+        terms = self.slices[number]
+        return slice(terms.stop - len(self.stages[number - 1].coder.kept), terms.stop)
+
     def unpenalized(self) -> Fit:
-        stages = [
-            StageRecord(s.coder, s.nobs, s.unpenalized_tie, s.unpenalized_tie, overlap=s.overlap)
-            for s in self.stages
-        ]
+        stages = [stage.unpenalized() for stage in self.stages]
         options = replace(self.options, method="hard-max")
         return replace(self, options=options, stages=stages, inference=self.inference.unpenalized())

@@ -6,14 +6,16 @@ import numpy as np
 
 from pqstats.arrays import Array
 
+# Past either of these, a number is shorter in scientific notation.
 MOST_DECIMALS = 6
 MOST_DIGITS = 9
+SMALLEST_P = 0.001
 
 
 def decimals_for(se: Array) -> Array:
     """Per row, the decimals that show two digits of its SE, and no fewer than the typical row's."""
-    own = np.clip(1 - np.floor(np.log10(np.maximum(se, 1e-300))), 0, 300)
-    return np.maximum(own, np.floor(np.median(own))).astype(int)
+    needed = np.maximum(1 - np.floor(np.log10(np.maximum(se, np.finfo(float).tiny))), 0)
+    return np.maximum(needed, np.floor(np.median(needed))).astype(int)
 
 
 def fixed(value: float, decimals: int) -> str:
@@ -24,8 +26,19 @@ def fixed(value: float, decimals: int) -> str:
     return f"{value:.{decimals}f}"
 
 
+def shortest(value: float) -> str:
+    """The fewest digits that read back as exactly this number."""
+    return repr(float(value)).removesuffix(".0")
+
+
+def percent(share: float) -> str:
+    """A whole percentage, which is 0% or 100% only if the share is."""
+    text = f"{share:.0%}"
+    return {"0%": "under 1%", "100%": "over 99%"}.get(text, text) if 0 < share < 1 else text
+
+
 def p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else f"{p:.3f}"
+    return f"<{SMALLEST_P}" if p < SMALLEST_P else f"{p:.3f}"
 
 
 def level(alpha: float) -> str:

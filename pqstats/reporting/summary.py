@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from statsmodels.iolib.summary import Summary as StatsmodelsSummary
 
-from pqstats.arrays import Array
-from pqstats.inference.intervals import Contrasts
-from pqstats.reporting.formats import Grid, Report
+from pqstats.arrays import Array, divide
+from pqstats.reporting import notes
+from pqstats.reporting.facts import METHODS, FitFacts, StageFacts
+from pqstats.reporting.grid import Grid
 from pqstats.reporting.numbers import decimals_for, fixed, level, p_value
+from pqstats.reporting.report import Report
+from pqstats.reporting.simple_table import EscapedTable
 
-if TYPE_CHECKING:
-    from pqstats.results.fit import PQLResults
-    from pqstats.results.stage import StageResults
-
-METHODS = {
-    "pq": "Penalized",
-    "hard-max": "Hard-max",
-    "hard-threshold": "Hard-threshold",
-    "soft-threshold": "Soft-threshold",
-    "oracle": "Oracle",
-}
-NUMBERS = ["coef", "se", "lower", "upper", "pvalue"]
+# statsmodels shows coefficients to this many decimals.
+STATSMODELS_DECIMALS = 4
 
 
 class Summary(Report, StatsmodelsSummary):
@@ -38,126 +32,70 @@ class Summary(Report, StatsmodelsSummary):
     ['Intercept', 'O1', 'A2', 'A2:O1']
     """
 
-    @property
-    def tables(self) -> list[pd.DataFrame]:
-        """Each stage's numbers, indexed by term."""
-        stages = self._frame.groupby("stage")
-        return [table.drop(columns="stage").set_index("term") for _, table in stages]
+    def __init__(
+        self, fit: FitFacts, frame: pd.DataFrame, alpha: float, title: str | None, yname: str | None
+    ) -> None:
+        self._fit, self._alpha, self._yname = fit, alpha, yname or fit.outcome
+        columns = {name: frame[name].to_numpy() for name in frame}
+        self._stages = [
+            {name: values[columns["stage"] == stage.number] for name, values in columns.items()}
+            for stage in fit.stages
+        ]
+        grids = [_grid(fit, stage, rows, alpha) for stage, rows in zip(fit.stages, self._stages)]
+        title = notes.title(fit, yname) if title is None else title
+        super().__init__(title, grids, notes.footnotes(fit, frame), frame)
+
+    @cached_property
+    def tables(self) -> tuple[EscapedTable, ...]:
+        """statsmodels' ``SimpleTable``: one of facts, then each stage's coefficients."""
+        facts = [["Dep. Variable", self._yname], ["No. Observations", str(self._fit.nobs)]]
+        for grid in self._grids:
+            facts += [grid.title.split(": ", 1), *(line.split(": ", 1) for line in grid.facts)]
+        coefficients = [_statsmodels_table(rows, self._alpha) for rows in self._stages]
+        return (EscapedTable(["", ""], facts, n_labels=2), *coefficients)
+
+    def add_table_params(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Not available: `compare` puts fits side by side."""
+        raise NotImplementedError("Use pqstats.compare() to put fits side by side.")
+
+    def add_table_2cols(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Not available: `add_extra_txt` adds facts."""
+        raise NotImplementedError("Use add_extra_txt() to add facts of your own.")
 
     def _repr_latex_(self) -> None:
         """Notebooks show the HTML; their LaTeX is for mathematics only."""
 
 
-def summarize(results: PQLResults, numbers: list[int], alpha: float) -> Summary:
-    fit, spec = results.record, results.model.study.spec
-    fits = [results] if results.unpenalized is results else [results, results.unpenalized]
-    values = np.concatenate([_numbers(own._contrasts, alpha) for own in fits], axis=1)
-    grids, rows, labels = [], [], []
-    for number in numbers:
-        stage, own = results.stage(number), fit.slices[number]
-        rows.append(values[own.start - 1 : own.stop - 1])
-        labels += [(number, name) for name in stage._coder.names]
-        grids.append(_grid(stage, rows[-1], alpha))
-    names = [*NUMBERS, *(f"unpenalized_{name}" for name in NUMBERS)]
-    columns = dict(zip(["stage", "term"], zip(*labels))) | dict(zip(names, np.concatenate(rows).T))
-    direction = "higher" if spec.maximize else "lower"
-    title = f"{METHODS[fit.options.method]} Q-learning of {spec.outcome} ({direction} is better)"
-    if fit.imputations:
-        title += f", pooled over {fit.imputations} imputations"
-    note = (
-        "Each interval is bias-aware: it holds coef +/- t*SE and may be wider, to allow for "
-        "shrinkage and for choosing the best arm from estimates. P-values agree with the intervals."
-        if fit.inference.bias_aware
-        else "Each interval is coef +/- t*SE, which can undercover when effects are small."
+def _grid(fit: FitFacts, stage: StageFacts, rows: dict[str, Array], alpha: float) -> Grid:
+    groups = {"": notes.unpenalized_name(fit, stage)}
+    if "unpenalized_coef" in rows:
+        groups = {"": METHODS[fit.options.method], "unpenalized_": groups[""]}
+    decimals = decimals_for(rows["se"]).tolist()
+    columns, spans = [["Term", *rows.get("label", rows["term"])]], []
+    for prefix, name in groups.items():
+        coef, se, lower, upper = (
+            list(map(fixed, rows[prefix + measure].tolist(), decimals))
+            for measure in ("coef", "se", "lower", "upper")
+        )
+        group = [["coef", *coef], ["SE", *se]]
+        group += [] if prefix else [["p", *map(p_value, rows["pvalue"])]]
+        group.append([f"{level(alpha)} CI", *map("[{}, {}]".format, lower, upper)])
+        marks = [np.where(rows[prefix + key], mark, "") for key, (mark, _) in notes.MARKS.items()]
+        if any(marked := list(map("".join, zip(*marks)))):
+            group.append(["", *marked])
+        columns += group
+        spans.append((name, len(group)))
+    header, *cells = map(list, zip(*columns))
+    place = f"Stage {stage.number}" if fit.n_stages > 1 else "Treatment"
+    return Grid(header, cells, f"{place}: {stage.treatment}", notes.stage_lines(fit, stage), spans)
+
+
+def _statsmodels_table(rows: dict[str, Array], alpha: float) -> EscapedTable:
+    decimals = np.maximum(decimals_for(rows["se"]), STATSMODELS_DECIMALS).tolist()
+    coef, se, lower, upper = (
+        map(fixed, rows[measure], decimals) for measure in ("coef", "se", "lower", "upper")
     )
-    return Summary(title, grids, [note], pd.DataFrame(columns))
-
-
-def unpenalized_name(results: PQLResults, number: int) -> str:
-    if number < results.n_stages:
-        return "Hard-max"
-    stage, missing = results.model.study.spec.stages[-1], results.model.study.spec.missing
-    weighted = stage.weight or stage.propensity or stage.probabilities or missing == "ipw"
-    return "Weighted OLS" if weighted else "OLS"
-
-
-def _numbers(evidence: Contrasts, alpha: float) -> Array:
-    return np.vstack([evidence.with_interval(alpha), evidence.pvalues()]).T
-
-
-def _grid(stage: StageResults, values: Array, alpha: float) -> Grid:
-    results, interval = stage.whole, f"{level(alpha)} CI"
-    rows = []
-    for name, own, decimals in zip(stage._coder.names, values.tolist(), decimals_for(values[:, 1])):
-        cells = [name]
-        for start in range(0, len(own), len(NUMBERS)):
-            coef, se, lower, upper = (fixed(value, decimals) for value in own[start : start + 4])
-            cells += [coef, se, *([] if start else [p_value(own[4])]), f"[{lower}, {upper}]"]
-        rows.append(cells)
-    header, plain = ["Term", "coef", "SE", "p", interval], unpenalized_name(results, stage.number)
-    spans = [(plain, 4)]
-    if values.shape[1] > len(NUMBERS):
-        header += ["coef", "SE", interval]
-        spans = [(METHODS[stage._fit.options.method], 4), (plain, 3)]
-    title = f"Stage {stage.number}: {stage._coder.treatment}"
-    facts = [_rows(stage), *_arms(stage), _penalty(stage), *_weights(stage), _covariance(stage)]
-    return Grid(header, rows, title, facts, spans)
-
-
-def _rows(stage: StageResults) -> str:
-    fit, spec = stage._fit, stage.whole.model.study.spec
-    condition = spec.stages[stage.number - 1].eligible
-    used = f"{stage.nobs:,} used" + (f" ({condition.text.strip('<>')})" if condition else "")
-    fate = "dropped, with the rest reweighted" if spec.missing == "ipw" else "dropped"
-    return f"Rows: {used}, {fit.nobs - stage.nobs:,} carried back, {fit.n_dropped:,} {fate}"
-
-
-def _arms(stage: StageResults) -> list[str]:
-    arms, conditions = stage.arms, stage._coder.open_arms.conditions
-    if len(arms) > 2:
-        coding = f"{', '.join(map(str, arms))}, sum-coded with {arms[0]} omitted"
-    else:
-        codes = "-1 and +1" if arms == [-1, 1] else f"{arms[0]} = -1, {arms[1]} = +1"
-        coding = f"{codes}, so a coefficient is half a difference"
-    source = " (found from the data)" if stage._coder.open_arms.levels else ""
-    rules = "; ".join(f"{arms[arm]} if {rule.text}" for arm, rule in conditions.items())
-    return [f"Arms: {coding}", *([f"Open arms{source}: {rules}"] if rules else [])]
-
-
-def _penalty(stage: StageResults) -> str:
-    options, record = stage._fit.options, stage._record
-    rules = options.rules(stage.whole.n_stages)
-    if options.method == "hard-threshold":
-        return f"Penalty: none; effects are handed back only where p < {options.alpha:g}"
-    if not record.shrunk:
-        return "Penalty: none" + (" at the first stage" if options.method == "pq" else "")
-    what = "none, with the oracle's effects held at zero"
-    if options.method == "pq":
-        how = {"auto": "auto", "cv": "cross-validated"}.get(str(rules[stage.number]), "given")
-        name = "SCAD" if options.penalty == "scad" else "adaptive lasso"
-        name += (
-            " by LQA" * (options.solver == "lqa") + ", on main effects too" * options.penalize_main
-        )
-        what = f"{name}, lambda = {record.lam:.3g} ({how})"
-    if record.zero_share and not record.has_zero_subgroup:
-        return f"Penalty: {what}; effects shrunk, no subgroup at zero"
-    unit = "subjects" if len(stage.arms) == 2 else "subjects' pairs of arms"
-    return f"Penalty: {what}; zero effect for {record.zero_share:.0%} of {unit}"
-
-
-def _weights(stage: StageResults) -> list[str]:
-    spec, overlap = stage.whole.model.study.spec.stages[stage.number - 1], stage._record.overlap
-    facts = [f"Weights: {spec.weight.strip('<>')}"] if spec.weight else []
-    if overlap is not None:
-        facts.append(
-            f"Overlap: {'fitted' if spec.propensity else 'known'} propensities from "
-            f"{overlap[:, 0].min():.3f} to {overlap[:, 2].max():.3f}; effective n per arm "
-            + ", ".join(f"{size:,.0f}" for size in overlap[:, 3])
-        )
-    return facts
-
-
-def _covariance(stage: StageResults) -> str:
-    clusters = f" over {stage._fit.n_clusters:,} clusters" if stage._fit.n_clusters else ""
-    later = ", through later stages" if stage.number < stage.whole.n_stages else ""
-    return f"Covariance: {stage.cov_type} sandwich{clusters}{later}"
+    t, p = (map("{:.3f}".format, x) for x in (divide(rows["coef"], rows["se"]), rows["pvalue"]))
+    header = ["", "coef", "std err", "t", "P>|t|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    cells = zip(rows.get("label", rows["term"]), coef, se, t, p, lower, upper)
+    return EscapedTable(header, list(map(list, cells)))

@@ -2,70 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
-import patsy
-from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper, Model
-from statsmodels.stats.contrast import ContrastResults
+from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper
+from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
-from pqstats.arrays import Array
+from pqstats.arrays import divide
+from pqstats.checks import check_flag, check_text
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.joint import joint_test
 from pqstats.record import Fit
+from pqstats.regimes.decision import Decision
+from pqstats.results.hypotheses import TTest, read_constraints, term_hypotheses, wald_table
 from pqstats.results.persistence import SavedResults
+from pqstats.results.source import Source
+from pqstats.results.tables import coefficient_frame, cov_type_name, fit_facts
+from pqstats.terms import has_constant
 
+# Reports are imported where they are made, so that `import pqstats` stays quick.
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from pqstats.reporting.summary import Summary
-    from pqstats.results.fit import PQLResults
-
-
-class NamedModel(Model):
-    """A statsmodels model that carries names alone, so that no row can leak through it."""
-
-    def __init__(self, outcome: str, terms: list[str]) -> None:
-        super().__init__(np.empty(0))
-        self.data.ynames, self.data.xnames = outcome, terms
-
-    def predict(self, *arguments: Any, **options: Any) -> NoReturn:
-        """Not available: predictions come from a fit's stages."""
-        raise NotImplementedError("Predict from the results, as in fit().stage(1).predict(data).")
-
-
-def flat_names(stages: list[list[str]]) -> list[str]:
-    if len(stages) == 1:
-        return stages[0]
-    return [f"stage{k}.{name}" for k, names in enumerate(stages, 1) for name in names]
-
-
-def contrast_table(
-    evidence: Contrasts, alpha: float, index: Any, pvalues: bool = True
-) -> pd.DataFrame:
-    columns = dict(zip(["estimate", "se", "lower", "upper"], evidence.with_interval(alpha)))
-    if pvalues:
-        columns["pvalue"] = evidence.pvalues()
-    return pd.DataFrame(columns, index=index)
-
-
-class TTest(ContrastResults):
-    """statsmodels' table of contrasts, with this fit's intervals and p-values."""
-
-    def __init__(self, evidence: Contrasts, null: Array) -> None:
-        t = (evidence.estimate - null) / (evidence.bse + 1e-150)
-        super().__init__(t=t, sd=evidence.bse, effect=evidence.estimate, df_denom=evidence.df[0])
-        self.pvalue, self._contrasts = np.squeeze(evidence.pvalues(null)), evidence
-
-    def conf_int(self, alpha: float = 0.05) -> Array:
-        return np.column_stack(self._contrasts.interval(alpha))
 
 
 class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrapper):
-    """Some of a fit's parameters, with labels.
+    """The parameters of some stages, with labels.
 
     Reporting tools recognise statsmodels results by their wrapper. These label their own
     output, so they are their own wrapper and forward nothing.
@@ -73,18 +40,19 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
 
     __getattribute__ = object.__getattribute__
     __dir__ = object.__dir__
-    scale, use_t = 1.0, True
+    use_t = True
 
-    def __init__(self, model: NamedModel, terms: slice, stages: list[int], nobs: int) -> None:
-        self.model, self._terms, self._stages, self.nobs = model, terms, stages, nobs
+    def __init__(self, source: Source, terms: slice, stages: list[int], nobs: int) -> None:
+        self._source, self._terms, self._stages, self.nobs = source, terms, stages, nobs
 
     @property
-    def whole(self) -> PQLResults:
-        raise NotImplementedError
+    def whole(self) -> Any:
+        """The results of all stages."""
+        return self
 
     @property
     def _fit(self) -> Fit:
-        return self.whole.record
+        return self._source.record
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -107,24 +75,22 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
     @cached_property
     def tvalues(self) -> pd.Series:
         """Coefficients over their SEs. P-values follow the intervals, not these."""
-        return self.params / (self.bse + 1e-150)
+        return pd.Series(divide(self._contrasts.estimate, self._contrasts.bse), self._index)
 
     @cached_property
     def pvalues(self) -> pd.Series:
         """For each coefficient, the smallest α at which its interval excludes 0."""
         return pd.Series(self._contrasts.pvalues(), self._index)
 
-    @cached_property
-    def normalized_cov_params(self) -> pd.DataFrame:
-        """The sandwich covariance, which `cov_params` returns."""
-        covariance = self._fit.inference.covariance()[self._terms, self._terms]
-        return pd.DataFrame(covariance, self._index, self._index)
+    @property
+    def normalized_cov_params(self) -> NoReturn:
+        """Not available: a sandwich is no multiple of `scale`."""
+        raise AttributeError("A sandwich covariance has no normalized form. Use cov_params().")
 
     @property
     def cov_type(self) -> str:
         """The covariance's name: HC0 to HC3 or, with clusters, CR0, CR1 or CR3."""
-        name = self._fit.options.cov_type
-        return {"HC0": "CR0", "HC1": "CR1"}.get(name, "CR3") if self._fit.n_clusters else name
+        return cov_type_name(self._fit)
 
     @property
     def df_resid(self) -> int:
@@ -134,14 +100,20 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
 
     @property
     def df_model(self) -> int:
-        """The number of terms other than intercepts."""
-        names = [name for k in self._stages for name in self._fit.stages[k - 1].coder.names]
-        return len(names) - names.count("Intercept")
+        """The number of terms, less one for each stage that has a constant."""
+        coders = [self._fit.stages[k - 1].coder for k in self._stages]
+        return sum(len(coder.names) - has_constant(coder) for coder in coders)
 
     @property
-    def llf(self) -> float:
-        """NaN: the fit has no likelihood."""
-        return float("nan")
+    def llf(self) -> NoReturn:
+        """Not available: the fit has no likelihood."""
+        raise AttributeError(
+            "Q-learning has no likelihood. Use cross_fitted_value() to compare fits."
+        )
+
+    def initialize(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Not available: a fit cannot be changed."""
+        raise NotImplementedError("A fit cannot be changed. Use model.fit() for a new one.")
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence intervals at level 1 - `alpha`, in columns 0 and 1."""
@@ -156,7 +128,8 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         other: Any = None,
     ) -> Any:
         """The sandwich covariance of the coefficients, or of the contrasts `r_matrix`."""
-        whole = self.normalized_cov_params * (1.0 if scale is None else scale)
+        covariance = self._fit.inference.covariance()[self._terms, self._terms]
+        whole = pd.DataFrame(covariance * (1 if scale is None else scale), self._index, self._index)
         if r_matrix is None and column is None and cov_p is None:
             return whole
         matrix = np.asarray(whole if cov_p is None else cov_p)
@@ -179,11 +152,9 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         >>> bool(res.t_test("A2 + A2:O1 = 0").pvalue < 0.05)
         True
         """
-        constraints, null = self._constraints(r_matrix)
-        evidence = self._fit.inference.contrasts(constraints.T, self._terms)
-        if use_t is False:
-            evidence.df = np.full_like(evidence.df, np.inf)
-        return TTest(evidence, null)
+        constraints, null = read_constraints(r_matrix, self.model.exog_names)
+        contrasts = self._fit.inference.contrasts(constraints.T, self._terms)
+        return TTest(contrasts, null, use_t is None or check_flag("use_t", use_t))
 
     def wald_test(
         self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True
@@ -199,16 +170,48 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         scalar : bool
             Whether the statistic is a number, or a 1 × 1 array.
         """
-        constraints, null = self._constraints(r_matrix)
+        constraints, null = read_constraints(r_matrix, self.model.exog_names)
         statistic, rank, df = joint_test(self._fit.inference, constraints, null, self._terms)
-        f = statistic if scalar else np.array([[statistic]])
-        if use_f is False:
+        f = statistic if check_flag("scalar", scalar) else np.array([[statistic]])
+        if not (use_f is None or check_flag("use_f", use_f)):
             return ContrastResults(statistic=rank * f, df_denom=rank, distribution="chi2")
         return ContrastResults(F=f, df_num=rank, df_denom=df)
 
     def f_test(self, r_matrix: Any) -> ContrastResults:
         """The same as `wald_test`."""
         return self.wald_test(r_matrix)
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Sequence[tuple[str, Any]] | None = None,
+        combine_terms: Sequence[str] | None = None,
+        scalar: bool = True,
+    ) -> WaldTestResults:
+        """Test each formula term, with all its levels and arms, by `wald_test`.
+
+        Parameters
+        ----------
+        skip_single : bool
+            Whether to leave out terms with one coefficient.
+        extra_constraints : list of (name, hypotheses), optional
+            More rows, each as in `wald_test`.
+        combine_terms : list of str, optional
+            For each, a test of all terms whose names contain it.
+        scalar : bool
+            As in `wald_test`.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> res = pqstats.pql("R2 ~ O1", "A2 ~ O1", pqstats.load_depression()).fit()
+        >>> res.wald_test_terms(combine_terms=["O1"]).table.df_constraint.tolist()
+        [1, 1, 1, 1, 2]
+        """
+        skip_single = check_flag("skip_single", skip_single)
+        hypotheses = term_hypotheses(self._fit, self._stages, skip_single, combine_terms or [])
+        hypotheses += extra_constraints or []
+        return wald_table(hypotheses, lambda rows: self.wald_test(rows, scalar=scalar))
 
     def t_test_pairwise(self, *arguments: Any, **options: Any) -> NoReturn:
         """Not available: ``effects`` compares arms, and `t_test` tests any contrast."""
@@ -217,35 +220,96 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
             "levels, give t_test their contrasts."
         )
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        labels: Mapping[str, str] | None = None,
+        terms: str = "all",
+        title: str | None = None,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+    ) -> Summary:
         """A table per stage, with the unpenalized fit beside the penalized one.
 
         Parameters
         ----------
         alpha : float
             Intervals are at level 1 - `alpha`.
-        """
-        from pqstats.reporting.summary import summarize
+        labels : mapping, optional
+            What to call a coefficient, or a variable wherever it occurs.
+        terms : {"all", "treatment"}
+            "treatment" hides the main effects.
+        title, yname : str, optional
+            The title, and what the default title calls the outcome.
+        xname : list of str, optional
+            In place of `labels`, a name for every coefficient.
 
-        return summarize(self.whole, self._stages, alpha)
+        Examples
+        --------
+        >>> import pqstats
+        >>> res = pqstats.pql("R2 ~ O1", "A2 ~ O1", pqstats.load_depression()).fit()
+        >>> res.summary(labels={"O1": "Worse"}, terms="treatment").as_frame().label.tolist()
+        ['A2', 'A2:Worse']
+        """
+        from pqstats.reporting.summary import Summary
+
+        check_text("title", title)
+        check_text("yname", yname)
+        if labels is not None and xname is not None:
+            raise ValueError("Give labels or xname, not both.")
+        names = xname if labels is None else labels
+        frame = coefficient_frame(self._fit, self._stages, alpha, terms, names)
+        facts = fit_facts(self._source.study.spec, self._fit, self._stages)
+        return Summary(facts, frame, alpha, title, yname)
 
     summary2 = summary
 
-    def describe_regime(self) -> str:
-        """The estimated regime in words, with a line per stage."""
-        from pqstats.reporting.words import describe_stage
-
-        return "\n".join(describe_stage(self.whole.stage(k)) for k in self._stages)
-
-    def plot_coefficients(
-        self, alpha: float = 0.05, *, intercept: bool = False, ax: Axes | None = None
-    ) -> Figure:
-        """Plot coefficients and intervals, penalized beside unpenalized.
+    def describe_regime(self, alpha: float = 0.05, *, data: Any = None) -> str:
+        """For each stage, how far the intervals support its rule, and the rule in words.
 
         Parameters
         ----------
         alpha : float
-            Intervals are at level 1 - `alpha`.
+            The chance that any claim of support is false, over all subgroups and stages.
+        data : DataFrame, optional
+            The patients to count, and whose cases to list. By default they are the study's. A
+            fit without rows lists every case, and gives no share.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> res = pqstats.pql("R2 ~ 1", "A2 ~ O1", pqstats.load_depression(labels=True)).fit()
+        >>> print(res.describe_regime())
+        The intervals support this rule for 55% of patients.
+          Supported: give mirtazapine if O1 = 1
+          Fitted rule: give nortriptyline if O1 = -1; otherwise give mirtazapine
+        Support is by 95% intervals for all subgroups at once.
+        """
+        from pqstats.regimes.advice import advise
+        from pqstats.reporting.words import describe_regime
+
+        decisions = [Decision(self._source.study, self._fit, k) for k in self._stages]
+        stages = [advise(decision, alpha, data) for decision in decisions]
+        return describe_regime(stages, len(self._fit.stages), alpha)
+
+    def plot_coefficients(
+        self,
+        alpha: float = 0.05,
+        *,
+        intercept: bool = False,
+        labels: Mapping[str, str] | None = None,
+        terms: str = "all",
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Plot coefficients and intervals, penalized beside unpenalized.
+
+        Where the terms' units differ widely, each row is drawn in its own SEs, beside its numbers.
+
+        Parameters
+        ----------
+        alpha, labels, terms
+            As in `summary`.
         intercept : bool
             Whether to show intercepts, which often dwarf the rest.
         ax : Axes, optional
@@ -253,20 +317,12 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         """
         from pqstats.reporting.plots.coefficients import plot_coefficients
 
-        return plot_coefficients(self.whole, self._stages, alpha, intercept, ax)
+        frame = coefficient_frame(self._fit, self._stages, alpha, terms, labels)
+        if not check_flag("intercept", intercept):
+            frame = frame[frame["term"] != "Intercept"]
+        facts = fit_facts(self._source.study.spec, self._fit, self._stages)
+        return plot_coefficients(facts, frame, alpha, ax)
 
     def remove_data(self) -> None:
         """Forget the patients' rows. Tables and recommendations for new data remain."""
-        self.whole._forget_rows()
-
-    def _constraints(self, hypotheses: Any) -> tuple[Array, Array]:
-        try:
-            parsed = patsy.DesignInfo(self.model.exog_names).linear_constraint(hypotheses)
-        except patsy.PatsyError as error:
-            terms = ", ".join(self.model.exog_names)
-            raise ValueError(
-                f"Cannot read the hypothesis: {error}\nThe terms are {terms}."
-            ) from None
-        if not parsed.coefs.any(axis=1).all():
-            raise ValueError("A hypothesis involves no term: a row of its matrix is all zeros.")
-        return parsed.coefs, parsed.constants[:, 0]
+        self.whole.remove_data()

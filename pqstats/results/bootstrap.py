@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,10 @@ from pqstats.checks import MAX_REPS, check_alpha, check_choice, check_count
 from pqstats.fitting import refit_method
 from pqstats.inference.bootstrap import XI_GRID, Resampler, calibrated, hybrid, percentile
 from pqstats.parallel import run_in_chunks
-
-if TYPE_CHECKING:
-    from pqstats.results.fit import PQLResults
+from pqstats.results.source import Source
 
 KINDS = ("percentile", "hybrid", "m-out-of-n", "double")
+# The double bootstrap that chooses ξ checks intervals at this α, on this many resamples.
 XI_LEVEL = 0.05
 XI_REPS = 200
 
@@ -73,7 +72,7 @@ class BootstrapResults:
         return self.draws.std()
 
     def stage(self, k: int) -> BootstrapResults:
-        """The same for the `k`-th stage alone, under plain term names."""
+        """The same for the `k`-th stage alone, without the stage in its terms' names."""
         terms, names = self._stages[check_count("k", k, 1, len(self._stages)) - 1]
         return replace(self, _terms=terms, _names=names)
 
@@ -104,7 +103,7 @@ class BootstrapResults:
 
 
 def run_bootstrap(
-    results: PQLResults,
+    source: Source,
     kind: str,
     reps: int,
     inner_reps: int,
@@ -118,7 +117,7 @@ def run_bootstrap(
     check_count("inner_reps", inner_reps, 2, MAX_REPS)
     if xi != "double" and not (isinstance(xi, Real) and 0 <= float(xi) < np.inf):
         raise ValueError(f"xi must be a number of 0 or more, or 'double'; got {xi!r}.")
-    fit, trial = results.record, results.model.study.design.trial
+    fit, trial = source.record, source.study.design.trial
     resampler = Resampler(trial, refit_method(fit), fit.options.observed, fit.inference.params)
     run = partial(
         run_in_chunks, seed=check_count("seed", seed, 0), n_jobs=n_jobs, progress=progress
@@ -129,7 +128,7 @@ def run_bootstrap(
     if kind == "m-out-of-n":
         if xi == "double":
             # The smallest ξ whose intervals cover the first stage's treatment terms.
-            terms = results.stage(1)._effect_terms
+            terms = fit.effect_terms(1)
             for xi in XI_GRID:
                 task = partial(resampler.covers, xi, inner_reps, XI_LEVEL)
                 covered = np.concatenate(run(task, XI_REPS, nested_chunk, label=f"xi = {xi}"))
@@ -150,6 +149,6 @@ def run_bootstrap(
         resampler.params,
         np.concatenate([part.params for part in parts]),
         np.concatenate([part.inner for part in parts]) if kind == "double" else None,
-        [(own, stage.coder.names) for own, stage in zip(fit.slices[1:], fit.stages)],
-        results.model.exog_names,
+        [(terms, stage.coder.names) for terms, stage in zip(fit.slices[1:], fit.stages)],
+        source.model.exog_names,
     )

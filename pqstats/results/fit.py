@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from pqstats.checks import check_flag, is_number
 from pqstats.record import Fit
-from pqstats.results.base import Coefficients, contrast_table
+from pqstats.results.base import Coefficients
 from pqstats.results.bootstrap import BootstrapResults, run_bootstrap
+from pqstats.results.hypotheses import contrast_table
+from pqstats.results.models import StudyModel
+from pqstats.results.source import Source
 from pqstats.results.stage import StageResults
 from pqstats.results.values import RegimeValues, cross_fitted_values, embedded_values, given_values
 
-if TYPE_CHECKING:
-    from pqstats.model import PQL
 
-# What a fit with one stage answers for that stage.
-STAGE_ATTRIBUTES = frozenset(
-    {"recommend", "effects", "profiles", "lam", "arms", "overlap", "resid", "fittedvalues"}
-    | {"plot_effects", "plot_path", "plot_residuals"}
-)
+def _of_lone_stage(name: str) -> Any:
+    """An attribute of a stage, which a fit with one stage has too."""
+
+    def get(results: PQLResults) -> Any:
+        if (count := results.n_stages) > 1:
+            raise AttributeError(f"This fit has {count} stages. Name one: .stage({count}).{name}.")
+        return getattr(results.stage(1), name)
+
+    return property(get, doc=f"`StageResults.{name}`, where the fit has one stage.")
 
 
 class PQLResults(Coefficients):
@@ -33,8 +38,6 @@ class PQLResults(Coefficients):
 
     Attributes
     ----------
-    model : PQL
-        The model that was fitted.
     nobs : int
         The number of complete rows.
 
@@ -52,16 +55,37 @@ class PQLResults(Coefficients):
     ['estimate', 'se', 'lower', 'upper']
     """
 
-    model: PQL
+    arms = _of_lone_stage("arms")
+    effects = _of_lone_stage("effects")
+    fittedvalues = _of_lone_stage("fittedvalues")
+    get_prediction = _of_lone_stage("get_prediction")
+    lam = _of_lone_stage("lam")
+    overlap = _of_lone_stage("overlap")
+    penalty_path = _of_lone_stage("penalty_path")
+    plot_effects = _of_lone_stage("plot_effects")
+    plot_path = _of_lone_stage("plot_path")
+    plot_residuals = _of_lone_stage("plot_residuals")
+    predict = _of_lone_stage("predict")
+    profiles = _of_lone_stage("profiles")
+    recommend = _of_lone_stage("recommend")
+    resid = _of_lone_stage("resid")
+    rsquared = _of_lone_stage("rsquared")
+    rsquared_adj = _of_lone_stage("rsquared_adj")
+    scale = _of_lone_stage("scale")
 
-    def __init__(self, model: PQL, record: Fit) -> None:
+    def __init__(self, model: StudyModel, record: Fit) -> None:
         numbers = list(range(1, len(record.stages) + 1))
-        super().__init__(model, slice(1, None), numbers, record.nobs)
-        self.record = record
+        super().__init__(Source(model, record), slice(1, None), numbers, record.nobs)
 
     @property
-    def whole(self) -> PQLResults:
-        return self
+    def model(self) -> StudyModel:
+        """The `PQL` model that was fitted."""
+        return self._source.model
+
+    @property
+    def record(self) -> Fit:
+        """What the fit found, unlabelled and read-only."""
+        return self._source.record
 
     @property
     def n_stages(self) -> int:
@@ -82,13 +106,9 @@ class PQLResults(Coefficients):
 
     def stage(self, k: int) -> StageResults:
         """The results of the `k`-th stage in time, counted from 1."""
-        if k not in self._stages:
+        if not (is_number(k) and k in self._stages):
             raise ValueError(f"There is no stage {k!r}: stages run from 1 to {self.n_stages}.")
-        return StageResults(self, int(k))
-
-    def predict(self, data: Any = None) -> pd.DataFrame:
-        """Q for each arm, where the fit has one stage; see `StageResults.predict`."""
-        return self._only_stage("predict").predict(data)
+        return StageResults(self, self._source, int(k))
 
     def value(self, alpha: float = 0.05) -> pd.Series:
         """The mean outcome under the best regime: `estimate`, `se`, `lower` and `upper`.
@@ -96,8 +116,8 @@ class PQLResults(Coefficients):
         The estimate relies on the fitted models, and uses the same patients that chose the
         regime. `cross_fitted_value` does neither.
         """
-        evidence = self.record.inference.contrasts(None, slice(0, 1))
-        return contrast_table(evidence, alpha, ["value"], pvalues=False).iloc[0]
+        contrasts = self.record.inference.contrasts(None, slice(0, 1))
+        return contrast_table(contrasts, alpha, ["value"], pvalues=False).iloc[0]
 
     def bootstrap(
         self,
@@ -137,7 +157,8 @@ class PQLResults(Coefficients):
         >>> res.bootstrap("hybrid", reps=200).conf_int().shape
         (4, 2)
         """
-        return run_bootstrap(self, kind, reps, inner_reps, xi, seed, n_jobs, progress)
+        check_flag("progress", progress)
+        return run_bootstrap(self._source, kind, reps, inner_reps, xi, seed, n_jobs, progress)
 
     def regime_values(self, regimes: Any, *, method: str = "aipw", by: Any = None) -> RegimeValues:
         """Estimate the mean outcome under regimes that you name.
@@ -161,7 +182,7 @@ class PQLResults(Coefficients):
         >>> list(values.contrasts("fixed").index)
         ['tailored - fixed']
         """
-        return given_values(self, regimes, method, by)
+        return given_values(self._source, regimes, method, by)
 
     def embedded_regimes(self, *, method: str = "aipw", by: Any = None) -> RegimeValues:
         """Estimate the mean outcome under every regime that some patients followed.
@@ -174,7 +195,7 @@ class PQLResults(Coefficients):
             Per stage, None or the columns whose values each get an arm of their own, such as
             the response to the first treatment.
         """
-        return embedded_values(self, method, by)
+        return embedded_values(self._source, method, by)
 
     def cross_fitted_value(
         self, against: Any = None, *, folds: int = 5, seed: int = 0, by: Any = None
@@ -193,15 +214,13 @@ class PQLResults(Coefficients):
         by : list, optional
             As in `regime_values`.
         """
-        return cross_fitted_values(self, against, folds, seed, by)
+        return cross_fitted_values(self._source, against, folds, seed, by)
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in STAGE_ATTRIBUTES:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._only_stage(name), name)
-
-    def __dir__(self) -> list[str]:
-        return [*object.__dir__(self), *(STAGE_ATTRIBUTES if self.n_stages == 1 else ())]
+    def remove_data(self) -> None:
+        """Forget the patients' rows. Tables and recommendations for new data remain."""
+        self._source.remove_rows()
+        if "unpenalized" in vars(self) and self.unpenalized is not self:
+            self.unpenalized.remove_data()
 
     def __repr__(self) -> str:
         treatments = " then ".join(stage.coder.treatment for stage in self.record.stages)
@@ -209,17 +228,3 @@ class PQLResults(Coefficients):
             f"<PQLResults: {self.record.options.method} fit of {self.model.endog_names} under "
             f"{treatments}, {self.nobs:,} patients; see .summary()>"
         )
-
-    def _only_stage(self, name: str) -> StageResults:
-        if self.n_stages > 1:
-            raise AttributeError(
-                f"This fit has {self.n_stages} stages. Name one: .stage({self.n_stages}).{name}."
-            )
-        return self.stage(1)
-
-    def _forget_rows(self) -> None:
-        record, model = self.record, self.model
-        self.record = replace(record, inference=record.inference.without_rows(), zero=None)
-        self.model = model.from_study(model.study.without_rows(), model.exog_names)
-        if "unpenalized" in vars(self) and self.unpenalized is not self:
-            self.unpenalized._forget_rows()

@@ -7,28 +7,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pqstats.arrays import Array, spread
+from pqstats.arrays import spread
+from pqstats.checks import check_alpha
 from pqstats.design.arms import arm_position
-from pqstats.design.coder import Encoded
 from pqstats.errors import DataError
-from pqstats.estimation.arms import best_arms, recommended_arm
-from pqstats.fitting import fitted_and_resid
+from pqstats.fitting import scale_and_rsquared
 from pqstats.record import StageRecord
-from pqstats.results.base import Coefficients, NamedModel
+from pqstats.regimes.decision import Decision
+from pqstats.results import figures
+from pqstats.results.base import Coefficients
 from pqstats.results.effects import effects_table, profiles_table
+from pqstats.results.models import require_rows
+from pqstats.results.source import Source, StageModel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from pqstats.results.fit import PQLResults
+    from pqstats.results.prediction import Prediction
 
 
 class StageResults(Coefficients):
     """One stage of a fit, as ``results.stage(k)`` returns it.
 
     Methods that take `data` answer on its index, with a missing answer where an input is
-    missing. Without `data` they answer on the study's index, for the patients in this stage's fit.
+    missing or `data` shows the patient to be ineligible. Without `data` they answer on the study's
+    index, for the patients in this stage's fit. Q and effects assume the best later treatment.
 
     Attributes
     ----------
@@ -36,6 +40,8 @@ class StageResults(Coefficients):
         The stage's place in time, from 1.
     nobs : int
         The complete rows that were given a choice at this stage.
+    model : statsmodels Model
+        This stage's regression, with its `endog` and `exog`.
 
     Examples
     --------
@@ -46,29 +52,24 @@ class StageResults(Coefficients):
     ['mirtazapine']
     """
 
-    def __init__(self, whole: PQLResults, number: int) -> None:
-        record, fit = whole.record.stages[number - 1], whole.record
-        outcome = whole.model.endog_names
-        name = outcome if whole.n_stages == 1 else f"{outcome}, stage {number}"
-        super().__init__(
-            NamedModel(name, record.coder.names), fit.slices[number], [number], record.nobs
-        )
-        self._parent, self.number, self._coder = whole, number, record.coder
-        self._effect_terms = slice(
-            self._terms.start + len(record.coder.main_names), self._terms.stop
-        )
+    def __init__(self, whole: Coefficients, source: Source, number: int) -> None:
+        record = source.record.stages[number - 1]
+        super().__init__(source, source.record.slices[number], [number], record.nobs)
+        self._whole, self._coder = whole, record.coder
+        self.number, self.model = number, StageModel(source, number)
 
     @property
-    def whole(self) -> PQLResults:
-        return self._parent
+    def whole(self) -> Any:
+        """The results of all stages."""
+        return self._whole
 
     @property
     def _record(self) -> StageRecord:
         return self._fit.stages[self.number - 1]
 
     @property
-    def _sense(self) -> float:
-        return 1.0 if self._parent.model.study.spec.maximize else -1.0
+    def _decision(self) -> Decision:
+        return Decision(self._source.study, self._fit, self.number)
 
     @property
     def lam(self) -> float:
@@ -83,7 +84,7 @@ class StageResults(Coefficients):
     @property
     def unpenalized(self) -> StageResults:
         """This stage of the unpenalized fit."""
-        return self._parent.unpenalized.stage(self.number)
+        return self.whole.unpenalized.stage(self.number)
 
     @property
     def overlap(self) -> pd.DataFrame | None:
@@ -96,57 +97,111 @@ class StageResults(Coefficients):
     @property
     def fittedvalues(self) -> pd.Series:
         """Fitted Q at the arm given, for the patients in this stage's fit."""
-        return self._fitted_and_resid()[0]
+        return self._fitted_and_resid("fittedvalues")[0]
 
     @property
     def resid(self) -> pd.Series:
         """The outcome or pseudo-outcome, less `fittedvalues`."""
-        return self._fitted_and_resid()[1]
+        return self._fitted_and_resid("resid")[1]
 
-    def recommend(self, data: Any = None, *, ties: Any = None) -> pd.Series:
+    @property
+    def scale(self) -> float:
+        """The sum of squared `resid` over `df_resid`, under weights that average 1."""
+        return self._scale_and_rsquared()[0]
+
+    @property
+    def rsquared(self) -> float:
+        """The share of the response's variation that Q explains, uncentred if Q has no constant."""
+        return self._scale_and_rsquared()[1]
+
+    @property
+    def rsquared_adj(self) -> float:
+        """`rsquared`, adjusted for the number of terms."""
+        return 1 - (1 - self.rsquared) * (self.nobs - self.model.k_constant) / self.df_resid
+
+    def recommend(
+        self, data: Any = None, alpha: float | None = None, *, ties: Any = None
+    ) -> pd.Series:
         """The best open arm for each row, in the data's own labels.
 
         Parameters
         ----------
         data : DataFrame, optional
             Needs only the tailoring variables, and whatever decides which arms are open.
+        alpha : float, optional
+            Also count as tied each open arm whose 1 - `alpha` interval against the best holds 0.
+            These are the intervals of `effects`, one patient at a time.
         ties : optional
-            What to do where the penalty finds no evidence either way. By default, give the arm
-            that the unpenalized fit favours. An arm's label gives that arm where it is among the
-            tied ones. Any other value, such as ``"either"``, marks the row.
+            What to do where arms tie, as they do where the penalty finds no evidence either way.
+            By default, give the one that the unpenalized fit favours. An arm's label gives that
+            arm where it is among the tied ones. Any other value, such as ``"either"``, marks
+            the row.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> res = pqstats.pql("R2 ~ 1", "A2 ~ O1", pqstats.load_depression(labels=True)).fit()
+        >>> res.recommend({"O1": [-1, 1]}, alpha=0.05, ties="either").tolist()
+        ['either', 'mirtazapine']
         """
-        encoded, labels = self._encode(data), self.arms
-        merit, tie = self._merit(encoded.tailoring), self._record.tie
-        arm = recommended_arm(
-            merit, self.unpenalized._merit(encoded.tailoring), encoded.is_open, tie
-        )
+        decision, labels = self._decision, self.arms
+        encoded, tied = decision.encode(data), None
+        if alpha is not None:
+            check_alpha(alpha)
+            tied = decision.contenders(encoded, alpha)
+        arm = decision.recommended(encoded, tied)
         if ties is not None:
-            best = best_arms(merit, encoded.is_open, tie)
+            tied = decision.best(encoded) if tied is None else tied
             try:
                 preferred = arm_position(ties, labels, self._coder.treatment)
-                arm[best[preferred]] = preferred
+                arm[tied[preferred]] = preferred
             except DataError:
-                arm[best.sum(axis=0) > 1] = len(labels)
+                arm[tied.sum(axis=0) > 1] = len(labels)
                 labels.append(ties)
         codes = spread(arm, encoded.rows.mask, -1)
         values = pd.Series(labels).array.take(codes, allow_fill=True)
         return pd.Series(values, encoded.rows.table.index, name=self._coder.treatment)
 
-    def predict(self, data: Any = None) -> pd.DataFrame:
+    def predict(self, data: Any = None, *, exog: Any = None) -> pd.DataFrame:
         """Q, the mean outcome under each arm and the best arms after it. A closed arm's is missing.
+
+        For Q at the arm that each row names, see `get_prediction`.
 
         Parameters
         ----------
         data : DataFrame, optional
             Needs every variable in the stage's formulas.
+        exog : DataFrame, optional
+            statsmodels' name for `data`.
         """
-        encoded = self._encode(data, with_main=True)
-        main = (
-            self._fit.inference.params[self._terms.start : self._effect_terms.start] @ encoded.main
-        )
-        q = np.where(encoded.is_open, main + self._sense * self._merit(encoded.tailoring), np.nan)
+        if data is not None and exog is not None:
+            raise ValueError("exog is another name for data. Give one of them.")
+        decision = self._decision
+        encoded = decision.encode(data if exog is None else exog, with_main=True)
+        main = self._fit.inference.params[self._terms][: len(encoded.main)] @ encoded.main
+        q = np.where(encoded.is_open, main + decision.scores(encoded.tailoring), np.nan)
         arms = pd.Index(self.arms, name=self._coder.treatment)
         return pd.DataFrame(spread(q, encoded.rows.mask, np.nan).T, encoded.rows.table.index, arms)
+
+    def get_prediction(self, exog: Any = None) -> Prediction:
+        """Q at the arm that each row names, with SEs and intervals, as in statsmodels.
+
+        Parameters
+        ----------
+        exog : DataFrame, optional
+            Needs the treatment, and every variable in the stage's formulas.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> res = pqstats.pql("R2 ~ O1", "A2 ~ O1", pqstats.load_depression()).fit()
+        >>> list(res.get_prediction({"O1": 1, "A2": -1}).summary_frame())[:4]
+        ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
+        """
+        # statsmodels' regression package is slow to import.
+        from pqstats.results.prediction import Prediction
+
+        return Prediction(self._decision, exog, self.scale)
 
     def effects(self, data: Any = None, alpha: float = 0.05, *, arms: Any = None) -> pd.DataFrame:
         """Each subject's difference in Q between two arms.
@@ -168,7 +223,7 @@ class StageResults(Coefficients):
             the effect to zero. With several pairs of arms each subject has a row per pair, named
             in a first column `contrast`.
         """
-        return effects_table(self, self._encode(data), alpha, arms)
+        return effects_table(self._decision, data, alpha, arms)
 
     def profiles(self, data: Any = None, alpha: float = 0.05, *, arms: Any = None) -> pd.DataFrame:
         """The effect for each distinct tailoring profile, beside the unpenalized one.
@@ -176,7 +231,17 @@ class StageResults(Coefficients):
         It takes the arguments of `effects`. The columns are the tailoring variables, the number
         of subjects `n`, those of `effects`, and `unpenalized`.
         """
-        return profiles_table(self, self._encode(data), alpha, arms)
+        return profiles_table(self._decision, data, alpha, arms)
+
+    def penalty_path(self) -> pd.DataFrame:
+        """The treatment terms' coefficients over λ, with later stages as they were fitted.
+
+        The index `lam` holds cross-validation's grid and the chosen λ. The last column,
+        `cv_error`, is the cross-validated mean squared error on the grid. It is computed once.
+        """
+        if self.number not in self._source.paths:
+            self._source.paths[self.number] = figures.penalty_path(self._decision)
+        return self._source.paths[self.number].copy()
 
     def plot_effects(
         self,
@@ -199,42 +264,47 @@ class StageResults(Coefficients):
         ax : Axes, optional
             Where to draw.
         """
-        from pqstats.reporting.plots.effects import plot_effects
+        from pqstats.reporting.plots.effects import plot_curves, plot_profiles
 
-        return plot_effects(self, along, data, alpha, arms, ax)
+        decision = self._decision
+        facts = figures.effect_facts(decision, arms)
+        if along := figures.variable_to_follow(decision, along, data):
+            curves = figures.effect_curves(decision, along, data, alpha, arms)
+            return plot_curves(facts, curves, alpha, ax)
+        tables = figures.labelled_profiles(decision, data, alpha, arms)
+        return plot_profiles(facts, tables, alpha, ax)
 
     def plot_path(self, *, ax: Axes | None = None) -> Figure:
         """Plot the effects over λ, with the chosen value and the cross-validation curve."""
         from pqstats.reporting.plots.path import plot_path
 
-        return plot_path(self, ax)
+        decision, path = self._decision, self.penalty_path()
+        effects, labelled = figures.effects_on_path(decision, path)
+        facts = figures.effect_facts(decision, None)
+        return plot_path(facts, effects, labelled, path["cv_error"], self.lam, ax)
 
     def plot_residuals(self, kind: str = "fitted", *, ax: Axes | None = None) -> Figure:
         """Plot residuals against ``"fitted"`` values, or against normal quantiles (``"qq"``)."""
         from pqstats.reporting.plots.residuals import plot_residuals
 
-        return plot_residuals(self, kind, ax)
+        fitted, resid = self._source.fitted_and_resid(self.number, "plot_residuals")
+        return plot_residuals(figures.effect_facts(self._decision, None), fitted, resid, kind, ax)
 
     def __repr__(self) -> str:
+        stage = f"stage {self.number}, " * (len(self._fit.stages) > 1)
         return (
-            f"<StageResults: stage {self.number}, {self._coder.treatment} in {self.arms}, "
+            f"<StageResults: {stage}{self._coder.treatment} in {self.arms}, "
             f"{self.nobs:,} patients, lam = {self.lam:.3g}>"
         )
 
-    def _merit(self, tailoring: Array) -> Array:
-        """Each arm's Q less the main effects, signed so that more is better."""
-        psi = self._fit.inference.params[None, self._effect_terms]
-        return self._sense * self._coder.coding.scores(tailoring, psi)[0]
+    def _fitted_and_resid(self, asked_for: str) -> list[pd.Series]:
+        columns, study = self._source.fitted_and_resid(self.number, asked_for), self._source.study
+        index = study.table.index[study.design.chosen[self.number - 1]]
+        return [pd.Series(values, index) for values in columns]
 
-    def _encode(self, data: Any, with_main: bool = False) -> Encoded:
-        return self._parent.model.study.encode(self.number, self._coder, data, with_main)
-
-    def _fitted_and_resid(self) -> tuple[pd.Series, pd.Series]:
-        model = self._parent.model
-        if not model.study.has_rows:
-            # Reporting tools ask with hasattr.
-            raise AttributeError("Residuals need the patients' rows, which this fit does not have.")
-        design = model.study.design
-        index = model.study.table.index[design.chosen[self.number - 1]]
-        fitted, resid = fitted_and_resid(self._fit, design, self.number)
-        return pd.Series(fitted, index), pd.Series(resid, index)
+    def _scale_and_rsquared(self) -> tuple[float, float]:
+        record, study = self._record, self._source.study
+        if record.scale is not None and record.rsquared is not None:
+            return record.scale, record.rsquared
+        require_rows(study, "This fit was saved without scale and rsquared. Working them out")
+        return scale_and_rsquared(self._fit, study.design, self.number)

@@ -20,13 +20,12 @@ from pqstats.regimes.rules import Regime, Rules, embedded, on_cells, read_rules
 from pqstats.regimes.scoring import Evaluator, Scored
 from pqstats.regimes.strata import Strata
 from pqstats.reporting.numbers import decimals_for
-from pqstats.results.base import contrast_table
+from pqstats.results.hypotheses import contrast_table
+from pqstats.results.source import Source
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from pqstats.results.fit import PQLResults
 
 LEARNED = "learned regime"
 
@@ -49,9 +48,11 @@ class RegimeValues:
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row per regime: the patients `n` who followed it, `estimate`, `se` and interval."""
-        evidence = self._evaluator.contrasts(self._splits, np.eye(len(self.names)))
-        table = contrast_table(evidence, alpha, pd.Index(self.names, name="regime"), pvalues=False)
-        followers = np.mean([[own.followers for own in split] for split in self._splits], axis=0)
+        contrasts = self._evaluator.contrasts(self._splits, np.eye(len(self.names)))
+        table = contrast_table(contrasts, alpha, pd.Index(self.names, name="regime"), pvalues=False)
+        followers = np.mean(
+            [[scored.followers for scored in split] for split in self._splits], axis=0
+        )
         table.insert(0, "n", followers.round().astype(int))
         return table
 
@@ -75,18 +76,18 @@ class RegimeValues:
             base = self.names.index(reference)
             pairs = [(other, base) for other in range(count) if other != base]
         first, second = np.transpose(pairs)
-        evidence = self._evaluator.contrasts(
+        contrasts = self._evaluator.contrasts(
             self._splits, np.eye(count)[first] - np.eye(count)[second]
         )
         names = [f"({name})" if "=" in str(name) else name for name in self.names]
         index = pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="contrast")
-        return contrast_table(evidence, alpha, index)
+        return contrast_table(contrasts, alpha, index)
 
     def plot(self, alpha: float = 0.05, *, ax: Axes | None = None) -> Figure:
         """Plot each regime's value with its interval."""
         from pqstats.reporting.plots.values import plot_regimes
 
-        return plot_regimes(self, alpha, ax)
+        return plot_regimes(self.table(alpha), self.outcome, alpha, ax)
 
     def __repr__(self) -> str:
         return self._rounded().to_string()
@@ -99,34 +100,32 @@ class RegimeValues:
         return table.round(int(decimals_for(table.se.to_numpy()).max())).rename_axis(None)
 
 
-def given_values(results: PQLResults, regimes: Any, method: str, by: Any) -> RegimeValues:
-    return _values(results, *_prepare(results, by, _read(results, regimes), []), method)
+def given_values(source: Source, regimes: Any, method: str, by: Any) -> RegimeValues:
+    return _values(source, *_prepare(source, by, _read(source, regimes), []), method)
 
 
-def embedded_values(results: PQLResults, method: str, by: Any) -> RegimeValues:
-    strata = Strata(results.model.study.design, results.model.study.table, by, [])
-    return _values(results, strata, embedded(strata), method)
+def embedded_values(source: Source, method: str, by: Any) -> RegimeValues:
+    strata = Strata(source.study.design, source.study.table, by, [])
+    return _values(source, strata, embedded(strata), method)
 
 
 def cross_fitted_values(
-    results: PQLResults, against: Any, folds: int, seed: int, by: Any
+    source: Source, against: Any, folds: int, seed: int, by: Any
 ) -> RegimeValues:
-    trial, fit = results.model.study.design.trial, results.record
+    trial, fit = source.study.design.trial, source.record
     rng = np.random.default_rng(check_count("seed", seed, 0))
     check_count("folds", folds, 2, min(trial.n_units, 50))
     unit, used = trial.units(), trial.on_rows(trial.stages[-1].eligible)
     drawn = [draw_folds(unit, used, folds, rng) for _ in range(split_count(trial.n_rows, most=10))]
-    strata, others = _prepare(
-        results, by, {} if against is None else _read(results, against), drawn
-    )
+    strata, others = _prepare(source, by, {} if against is None else _read(source, against), drawn)
     evaluator = Evaluator(strata.trial, assignments(strata))
-    fold = np.array([own[strata.first] for own in drawn])
+    fold = np.array([split[strata.first] for split in drawn])
     splits = evaluator.cross_fit(refit_method(fit), fit.options.observed, fold, [*others.values()])
-    return RegimeValues([LEARNED, *others], results.model.endog_names, evaluator, splits)
+    return RegimeValues([LEARNED, *others], source.model.endog_names, evaluator, splits)
 
 
-def _read(results: PQLResults, regimes: Any) -> dict[str, Rules]:
-    design, table = results.model.study.design, results.model.study.table
+def _read(source: Source, regimes: Any) -> dict[str, Rules]:
+    design, table = source.study.design, source.study.table
     if isinstance(regimes, Mapping):
         if not regimes:
             raise ValueError("regimes is empty. Name at least one regime.")
@@ -140,20 +139,20 @@ def _read(results: PQLResults, regimes: Any) -> dict[str, Rules]:
 
 
 def _prepare(
-    results: PQLResults, by: Any, named: dict[str, Rules], folds: list[Array]
+    source: Source, by: Any, named: dict[str, Rules], folds: list[Array]
 ) -> tuple[Strata, dict[str, Regime]]:
     """Cells whose rows agree in their folds and in the regimes' arms, and the regimes on them."""
     arms = [
-        rule + 1 for own in named.values() for rule in own.values() if not isinstance(rule, int)
+        rule + 1 for rules in named.values() for rule in rules.values() if not isinstance(rule, int)
     ]
-    strata = Strata(results.model.study.design, results.model.study.table, by, [*folds, *arms])
+    strata = Strata(source.study.design, source.study.table, by, [*folds, *arms])
     return strata, {name: on_cells(strata, rules) for name, rules in named.items()}
 
 
 def _values(
-    results: PQLResults, strata: Strata, regimes: dict[str, Regime], method: str
+    source: Source, strata: Strata, regimes: dict[str, Regime], method: str
 ) -> RegimeValues:
     check_choice("method", method, ("aipw", "ipw"))
     evaluator = Evaluator(strata.trial, assignments(strata))
     scored = [evaluator.score(regime, method == "aipw") for regime in regimes.values()]
-    return RegimeValues(list(regimes), results.model.endog_names, evaluator, [scored])
+    return RegimeValues(list(regimes), source.model.endog_names, evaluator, [scored])

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
+from pqstats.checks import check_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +56,7 @@ class StudyResults:
         truth = np.tile(list(self._truth.values()), len(self._fits))
         flat = self._answers.reshape(len(self._answers), len(index), -1)
         estimate, se, lower, upper = (
-            pd.DataFrame(own, columns=index) for own in np.moveaxis(flat, 2, 0)
+            pd.DataFrame(answer, columns=index) for answer in np.moveaxis(flat, 2, 0)
         )
         error, reps, answered = estimate - truth, estimate.count(), lower.notna()
         averaged = {
@@ -79,7 +80,8 @@ class StudyResults:
         """Plot one measure for each term and fit, with ± 2 Monte Carlo SEs."""
         from pqstats.reporting.plots.study import plot_study
 
-        return plot_study(self, measure, ax)
+        check_choice("measure", measure, tuple(MEASURES))
+        return plot_study(self.table, measure, self.n, self.alpha, ax)
 
     def __repr__(self) -> str:
         table = self.table[["truth", *MEASURES]].to_string(float_format="{:.3g}".format)

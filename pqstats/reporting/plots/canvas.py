@@ -16,6 +16,8 @@ from pqstats.arrays import Array
 MARKERS = "osD^vP"
 # More points than this hide each other, and only slow the drawing.
 MOST_POINTS = 5000
+# Inches for a row of intervals: roomy until the rows fill `FULL`, and then down to tight.
+ROOMY_ROW, TIGHT_ROW, FULL, TALLEST = 0.36, 0.145, 7.2, 40
 LEGENDS: dict[str, dict[str, Any]] = {
     "above": {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderpad": 0},
     "right": {"loc": "upper left", "bbox_to_anchor": (1, 1)},
@@ -23,11 +25,12 @@ LEGENDS: dict[str, dict[str, Any]] = {
 }
 
 
-def axes(ax: Axes | None, rows: int = 0) -> Axes:
+def axes(ax: Axes | None, rows: int = 0, width: float = 7.5) -> Axes:
     """The user's axes, or new ones that are tall enough for `rows` labels."""
     if ax is None:
-        height = min(1.8 + 0.36 * rows, 40) if rows else 4.4
-        ax = plt.subplots(figsize=(7.5, height), layout="constrained")[1]
+        room = max(min(ROOMY_ROW * rows, FULL), TIGHT_ROW * rows)
+        height = min(1.8 + room, TALLEST) if rows else 4.4
+        ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -39,6 +42,10 @@ def finish(ax: Axes, title: str, xlabel: str, ylabel: str = "") -> Figure:
     while not isinstance(figure, Figure):
         figure = figure.figure
     return figure
+
+
+def heading(stage: int | None, subject: str) -> str:
+    return f"Stage {stage} {subject}" if stage else subject[0].upper() + subject[1:]
 
 
 def literal(text: Any) -> str:
@@ -55,17 +62,24 @@ def legend(ax: Axes, handles: Mapping[str, Any], side: str = "above") -> None:
 def forest(ax: Axes, labels: Sequence[Any], series: Mapping[str, Array]) -> None:
     """Draw a row per label. Each series is an array of estimates, lower ends and upper ends."""
     rows, step, handles = np.arange(len(labels)), 0.55 / len(series), {}
+    size = row_size(len(labels))
     for index, (name, (estimate, lower, upper)) in enumerate(series.items()):
         y = rows + (index - (len(series) - 1) / 2) * step
-        ax.hlines(y, lower, upper, color=f"C{index}", linewidth=1.6)
+        ax.hlines(y, lower, upper, color=f"C{index}", linewidth=1.6 * size**2)
         marker = MARKERS[index % len(MARKERS)]
-        handles[name] = ax.plot(estimate, y, marker, color=f"C{index}", markersize=5)[0]
+        handles[name] = ax.plot(estimate, y, marker, color=f"C{index}", markersize=5 * size**2)[0]
     ax.set_yticks(rows, [literal(textwrap.fill(str(label), 46)) for label in labels])
+    ax.tick_params(axis="y", labelsize=size * plt.rcParams["font.size"])
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.grid(axis="x", color="0.92")
     ax.set_axisbelow(True)
     if len(series) > 1:
         legend(ax, handles, "above" if len(series) == 2 else "right")
+
+
+def row_size(rows: int) -> float:
+    """How large to draw the labels and marks of this many rows."""
+    return 1.0 if rows * ROOMY_ROW <= 1.5 * FULL else 0.75
 
 
 def evenly(count: int, most: int) -> Array:

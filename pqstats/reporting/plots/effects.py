@@ -2,125 +2,107 @@
 
 from __future__ import annotations
 
-from typing import Any
+import textwrap
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pqstats.data.table import Subset
-from pqstats.errors import listing
+from pqstats.reporting.facts import EffectCurves, EffectFacts
+from pqstats.reporting.labels import arm_name, describe_values
 from pqstats.reporting.numbers import level
-from pqstats.reporting.plots.canvas import axes, evenly, finish, forest, legend
-from pqstats.results.effects import arm_pairs
-from pqstats.results.stage import StageResults
+from pqstats.reporting.plots.canvas import axes, evenly, finish, forest, heading, legend, literal
 
-MOST_LISTED = 64
+# The most profiles to list, variables to name as held, and patients to mark on the axis.
+MOST_LISTED, MOST_HELD, MOST_MARKED = 64, 4, 300
+# Each side of zero gets at least this share of the axis, to hold the name of the arm it favours.
+LEAST_SIDE = 0.2
 
 
-def plot_effects(
-    stage: StageResults, along: str | None, data: Any, alpha: float, arms: Any, ax: Axes | None
+def plot_profiles(
+    facts: EffectFacts, tables: dict[str, pd.DataFrame], alpha: float, ax: Axes | None
 ) -> Figure:
-    rows, values = stage._encode(data).rows, stage._coder.tailoring_values
-    numeric = [name for name in values if rows[name].as_covariate().labels is None]
-    continuous = [name for name in numeric if not values[name]]
-    if along is None and not continuous:
-        return _by_profile(stage, data, alpha, arms, ax)
-    if along is not None and along not in numeric:
-        raise ValueError(f"along must be a numeric tailoring variable: {listing(numeric)}.")
-    return _along(stage, rows, along or continuous[0], alpha, arms, ax)
-
-
-def profile_labels(stage: StageResults, table: pd.DataFrame) -> list[str]:
-    variables = table.iloc[:, : len(stage._coder.tailoring_columns)]
-    labels = [
-        ", ".join(f"{name} = {_short(value)}" for name, value in zip(variables, row)) or "everyone"
-        for row in variables.astype(object).to_numpy()
-    ]
-    if "contrast" not in table:
-        return labels
-    return [f"{contrast}: {label}" for contrast, label in zip(table["contrast"], labels)]
-
-
-def effect_label(stage: StageResults, arms: Any) -> str:
-    pairs, outcome = list(arm_pairs(stage, arms)), stage.whole.model.endog_names
-    which = f"\n{stage._coder.treatment}: {pairs[0]}" if len(pairs) == 1 else ""
-    return f"Difference in {outcome}{which}"
-
-
-def _by_profile(stage: StageResults, data: Any, alpha: float, arms: Any, ax: Axes | None) -> Figure:
-    fits = (
-        {"Penalized": stage, "Unpenalized": stage.unpenalized}
-        if stage._record.shrunk
-        else {"": stage}
-    )
-    tables = {name: fit.profiles(data, alpha, arms=arms) for name, fit in fits.items()}
-    table = next(iter(tables.values()))
-    shown = np.sort(np.argsort(-table["n"].to_numpy(), kind="stable")[:MOST_LISTED])
-    labels = profile_labels(stage, table.iloc[shown])
-    ax = axes(ax, len(shown))
+    """`tables` has, for each fit, the same profiles with their `n`, `effect` and interval."""
+    sizes = next(iter(tables.values()))["n"]
+    shown = np.sort(np.argsort(-sizes.to_numpy(), kind="stable")[:MOST_LISTED])
+    ax = axes(ax, len(shown) + 1)
     ax.axvline(0, color="0.4", linewidth=0.8)
-    forest(
-        ax,
-        [f"{label} (n = {n:,})" for label, n in zip(labels, table["n"].iloc[shown])],
-        {
-            name: own[["effect", "lower", "upper"]].to_numpy().T[:, shown]
-            for name, own in tables.items()
-        },
-    )
-    part = f", {len(shown)} largest of {len(table)} profiles" if len(shown) < len(table) else ""
-    xlabel = f"{effect_label(stage, arms)}, with {level(alpha)} interval{part}"
-    return finish(ax, f"Stage {stage.number} effects", xlabel)
+    series = {name: t[["effect", "lower", "upper"]].to_numpy().T for name, t in tables.items()}
+    labels = [f"{label} (n = {n:,})" for label, n in sizes.iloc[shown].items()]
+    forest(ax, labels, {name: values[:, shown] for name, values in series.items()})
+    ax.set(xlim=_both_sides(*ax.get_xlim()), ylim=(len(shown) + 0.5, -0.5))
+    below, above = _favoured(facts)
+    _corner(ax, f"← {below}", 0, 0)
+    _corner(ax, f"{above} →", 1, 0)
+    part = f", {len(shown)} largest of {len(sizes)} profiles" * (len(shown) < len(sizes))
+    xlabel = f"{effect_label(facts)}, with {level(alpha)} interval{part}"
+    return finish(ax, heading(facts.stage, "effects"), xlabel)
 
 
-def _along(
-    stage: StageResults, rows: Subset, along: str, alpha: float, arms: Any, ax: Axes | None
-) -> Figure:
-    seen = np.sort(rows[along].as_numbers().values)
-    held = {name: _typical(rows, name) for name in stage._coder.tailoring_columns if name != along}
-    grid = pd.DataFrame({along: np.linspace(seen[0], seen[-1], 200), **held})
+def plot_curves(facts: EffectFacts, curves: EffectCurves, alpha: float, ax: Axes | None) -> Figure:
     ax, handles = axes(ax), {}
     ax.axhline(0, color="0.4", linewidth=0.8)
-    # Bands for every pair would hide each other, so each arm is set against the first.
-    pairs = dict(list(arm_pairs(stage, arms).items())[: len(stage.arms) - 1])
-    for index, (name, pair) in enumerate(pairs.items()):
-        labels, color = [stage.arms[arm] for arm in pair], f"C{index}"
-        table = stage.effects(grid, alpha, arms=labels)
-        ax.fill_between(grid[along], table.lower, table.upper, color=color, alpha=0.15, linewidth=0)
-        handles[name] = ax.plot(grid[along], table.effect, color=color)[0]
-        if len(pairs) == 1 and stage._record.shrunk:
-            plain = stage.unpenalized.effects(grid, alpha, arms=labels).effect
-            handles = {
-                "Penalized": handles[name],
-                "Unpenalized": ax.plot(grid[along], plain, "C1--")[0],
-            }
-    rug = seen[evenly(len(seen), 300)]
-    ax.plot(
-        rug,
-        np.full(len(rug), 0.015),
-        "|",
-        color="0.3",
-        alpha=0.4,
-        transform=ax.get_xaxis_transform(),
-    )
+    for index, (name, table) in enumerate(curves.tables.items()):
+        x, color = table.index, f"C{index}"
+        ax.fill_between(x, table["lower"], table["upper"], color=color, alpha=0.15, linewidth=0)
+        handles[name] = ax.plot(x, table["effect"], color=color)[0]
+        if "unpenalized" in table:
+            unpenalized = ax.plot(x, table["unpenalized"], "C1--")[0]
+            handles = {"Penalized": handles[name], "Unpenalized": unpenalized}
+    rug = curves.seen[evenly(len(curves.seen), MOST_MARKED)]
+    height, where = np.full(len(rug), 0.015), ax.get_xaxis_transform()
+    ax.plot(rug, height, "|", color="0.3", alpha=0.4, transform=where)
     if len(handles) > 1:
-        legend(ax, handles, "above" if len(pairs) == 1 else "right")
-    others = ", ".join(f"{name} = {_short(value)}" for name, value in held.items())
-    if len(held) > 4:
-        others = "typical values of the others"
-    at = f"\nat {others}" if held else ""
-    title = f"Stage {stage.number} effect, with {level(alpha)} interval"
-    return finish(ax, title, along + at, effect_label(stage, arms))
+        legend(ax, handles, "above" if len(curves.tables) == 1 else "right")
+    mark_sides(ax, facts, len(curves.tables))
+    held = describe_values(curves.held)
+    if len(curves.held) > MOST_HELD:
+        held = "typical values of the others"
+    title = heading(facts.stage, f"effect, with {level(alpha)} interval")
+    return finish(ax, title, curves.along + f"\nat {held}" * bool(held), effect_label(facts))
 
 
-def _typical(rows: Subset, name: str) -> Any:
-    """The commonest label, or the middle number among those seen."""
-    column = rows[name].as_covariate()
-    if column.labels is None:
-        return np.quantile(column.values, 0.5, method="lower")
-    return column.labels[np.bincount(column.values).argmax()]
+def effect_label(facts: EffectFacts) -> str:
+    which = "\n{}: {} vs {}".format(facts.treatment, *facts.pairs[0]) * (len(facts.pairs) == 1)
+    return f"Difference in {facts.outcome}{which}"
 
 
-def _short(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+def mark_sides(ax: Axes, facts: EffectFacts, n_pairs: int | None = None) -> None:
+    """Say which arm is favoured above zero and which below, in the first `n_pairs` pairs."""
+    low, high = _both_sides(*ax.get_ylim())
+    margin = 0.08 * (high - low)
+    ax.set_ylim(low - margin, high + margin)
+    below, above = _favoured(facts, n_pairs)
+    _corner(ax, f"↑ {above}", 0, 1)
+    _corner(ax, f"↓ {below}", 0, 0.03)
+
+
+def _favoured(facts: EffectFacts, n_pairs: int | None = None) -> tuple[str, str]:
+    """What a negative effect says, and what a positive one says."""
+    texts = []
+    for side, place in enumerate(["first", "second"]):
+        arms = {arm_name(facts.treatment, pair[side]) for pair in facts.pairs[:n_pairs]}
+        texts.append(f"favours {arms.pop() if len(arms) == 1 else f'the arm named {place}'}")
+    first, second = texts
+    return (second, first) if facts.maximize else (first, second)
+
+
+def _both_sides(low: float, high: float) -> tuple[float, float]:
+    least = LEAST_SIDE * (high - low)
+    return min(low, -least), max(high, least)
+
+
+def _corner(ax: Axes, text: str, x: float, y: float) -> None:
+    """Write just inside a corner of the axes."""
+    ax.annotate(
+        literal(textwrap.fill(text, 32)),
+        (x, y),
+        (-4 if x else 4, -3 if y == 1 else 3),
+        xycoords="axes fraction",
+        textcoords="offset points",
+        ha="right" if x else "left",
+        va="top" if y == 1 else "bottom",
+        size="small",
+        color="0.3",
+    )

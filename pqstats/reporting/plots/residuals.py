@@ -7,18 +7,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
+from pqstats.arrays import Array
 from pqstats.checks import check_choice
-from pqstats.reporting.plots.canvas import MOST_POINTS, axes, evenly, finish, legend
-from pqstats.results.stage import StageResults
+from pqstats.reporting.facts import EffectFacts
+from pqstats.reporting.plots.canvas import MOST_POINTS, axes, evenly, finish, heading, legend
 
 BINS = 8
 
 
-def plot_residuals(stage: StageResults, kind: str, ax: Axes | None) -> Figure:
+def plot_residuals(
+    facts: EffectFacts, fitted: Array, resid: Array, kind: str, ax: Axes | None
+) -> Figure:
     check_choice("kind", kind, ("fitted", "qq"))
-    fitted, resid = (series.to_numpy() for series in stage._fitted_and_resid())
     ax, shown = axes(ax), evenly(len(resid), MOST_POINTS)
-    title = f"Stage {stage.number} residuals"
+    title = heading(facts.stage, "residuals")
     if len(shown) < len(resid):
         title += f" ({len(shown):,} of {len(resid):,})"
     if kind == "qq":
@@ -29,6 +31,6 @@ def plot_residuals(stage: StageResults, kind: str, ax: Axes | None) -> Figure:
     points = ax.plot(fitted[shown], resid[shown], ".", alpha=0.4)[0]
     edges = np.quantile(fitted[shown], np.arange(1, BINS) / BINS)
     group = np.unique(np.searchsorted(edges, fitted[shown]), return_inverse=True)[1]
-    x, y = (np.bincount(group, own[shown]) / np.bincount(group) for own in (fitted, resid))
+    x, y = (np.bincount(group, values[shown]) / np.bincount(group) for values in (fitted, resid))
     legend(ax, {"Patients": points, "Binned mean": ax.plot(x, y, "C1o-")[0]})
-    return finish(ax, title, f"Fitted Q ({stage.whole.model.endog_names})", "Residual")
+    return finish(ax, title, f"Fitted Q ({facts.outcome})", "Residual")

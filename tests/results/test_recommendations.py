@@ -97,3 +97,22 @@ def test_a_categoricals_order_sets_the_coding(trial):
     results = pql("R2 ~ 1", "arm ~ O1", trial).fit()
     assert list(results.params.index) == ["Intercept", "O1", "arm[S.drug]", "arm[S.drug]:O1"]
     assert_same_fit(results, pql("R2 ~ 1", "A2 ~ O1", trial).fit())
+
+
+@pytest.mark.parametrize("maximize", [True, False])
+@pytest.mark.parametrize("discrete", [True, False])
+def test_alpha_ties_the_arms_whose_intervals_hold_zero(maximize, discrete):
+    frame = three_stages(500, discrete=discrete)
+    # Arm c is far ahead for some patients, and level with a for others.
+    frame["Y"] -= 2 * (frame.A2 == "c") * (frame.X2 + frame.A1)
+    stage = pql(data=frame, maximize=maximize, **THREE_STAGES).fit().stage(2)
+    best, tied = stage.recommend().dropna(), {}
+    for rival in stage.arms:
+        tied[rival] = best == rival
+        for arm in set(stage.arms) - {rival}:
+            effects = stage.effects(alpha=0.2, arms=(arm, rival)).loc[best.index]
+            tied[rival] |= (best == arm) & (effects.lower <= 0) & (effects.upper >= 0)
+    unsure = sum(tied.values()) > 1
+    assert 0 < unsure.mean() < 1
+    assert stage.recommend(alpha=0.2, ties="?").dropna().equals(best.mask(unsure, "?"))
+    assert stage.recommend(alpha=0.2, ties="a").dropna().equals(best.mask(tied["a"], "a"))

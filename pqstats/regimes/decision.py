@@ -1,0 +1,119 @@
+"""A fitted stage as a decision: the best arm for each tailoring profile, and how sure that is.
+
+Profiles lie on the last axis: `tailoring` is (tailoring terms, profiles), and masks over the
+arms are (arms, profiles).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pqstats.arrays import Array, blocks
+from pqstats.data.columns import Column
+from pqstats.design.coder import Encoded, StageCoder
+from pqstats.estimation.arms import best_arms, recommended_arm
+from pqstats.grouping import combine, representatives
+from pqstats.record import Fit, StageRecord
+from pqstats.study import Study
+
+# About how many numbers the interval of one contrast keeps at a time.
+INTERVAL_WORKSPACE = 8
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The rule that `fit` gives at the stage of this `number`."""
+
+    study: Study
+    fit: Fit
+    number: int
+
+    @property
+    def record(self) -> StageRecord:
+        return self.fit.stages[self.number - 1]
+
+    @property
+    def coder(self) -> StageCoder:
+        return self.record.coder
+
+    @property
+    def sense(self) -> float:
+        """1 where a higher outcome is better, and otherwise -1."""
+        return 1.0 if self.study.spec.maximize else -1.0
+
+    @cached_property
+    def unpenalized(self) -> Decision:
+        return Decision(self.study, self.fit.unpenalized(), self.number)
+
+    def encode(self, data: Any, with_main: bool = False) -> Encoded:
+        """The columns of `data` or, where that is None, of the stage's own patients."""
+        return self.study.encode(self.number, self.coder, data, with_main)
+
+    def scores(self, tailoring: Array) -> Array:
+        """Each arm's Q less the main effects."""
+        psi = self.fit.inference.params[None, self.fit.effect_terms(self.number)]
+        return self.coder.coding.scores(tailoring, psi)[0]
+
+    def merit(self, tailoring: Array) -> Array:
+        """The `scores`, signed so that more is better."""
+        return self.sense * self.scores(tailoring)
+
+    def best(self, encoded: Encoded) -> Array:
+        """Mark the open arms that tie for the best."""
+        return best_arms(self.merit(encoded.tailoring), encoded.is_open, self.record.tie)
+
+    def recommended(self, encoded: Encoded, among: Array | None = None) -> Array:
+        """Of the arms `among`, by default the `best`, the one that the unpenalized fit favours."""
+        tiebreak = self.unpenalized.merit(encoded.tailoring)
+        if among is not None:
+            return np.where(among, tiebreak, -np.inf).argmax(axis=0)
+        merit = self.merit(encoded.tailoring)
+        return recommended_arm(merit, tiebreak, encoded.is_open, self.record.tie)
+
+    def contenders(self, encoded: Encoded, alpha: float) -> Array:
+        """Mark the `best` arms, and each open one whose interval leaves room for it to be best."""
+        first, profile = distinct_profiles(encoded)
+        tailoring, leader = encoded.tailoring[:, first], self.recommended(encoded)[first]
+        beaten = np.zeros((len(self.coder.arms), len(leader)), dtype=bool)
+        for a, b in zip(self.coder.coding.first, self.coder.coding.second):
+            led = np.flatnonzero((leader == a) | (leader == b))
+            ends = self.sense * self.differences(a, b, tailoring[:, led], alpha)[2:]
+            beaten[b, led] |= (leader[led] == a) & (ends > 0).all(axis=0)
+            beaten[a, led] |= (leader[led] == b) & (ends < 0).all(axis=0)
+        return self.best(encoded) | (encoded.is_open & ~beaten[:, profile])
+
+    def differences(self, a: int, b: int, tailoring: Array, alpha: float) -> Array:
+        """Q of arm `a` less Q of arm `b`: rows of estimates, SEs, lower ends and upper ends."""
+        lift, terms = self.coder.coding.lift, self.fit.effect_terms(self.number)
+        values = np.empty((4, tailoring.shape[1]))
+        for part in blocks(tailoring.shape[1], INTERVAL_WORKSPACE) if tailoring.size else ():
+            contrasts = (lift[a] - lift[b]).T @ tailoring[:, part]
+            values[:, part] = self.fit.inference.contrasts(contrasts, terms).with_interval(alpha)
+        return values
+
+
+def distinct_profiles(encoded: Encoded) -> tuple[Array | slice, Array | slice]:
+    """A row of each profile, and each row's profile. Where most rows differ, each is its own."""
+    repeats = [Column("", values).repeats for values in encoded.tailoring]
+    if not (encoded.rows.size and all(repeats)):
+        return slice(None), slice(None)
+    open_arms = [(is_open, 2) for is_open in encoded.is_open if not is_open.all()]
+    profile = combine([*filter(None, repeats), *open_arms], encoded.rows.size)
+    return representatives(profile), profile[0]
+
+
+def arms_given(coder: StageCoder, encoded: Encoded) -> Array:
+    """The position of the arm that each row got, or -1 where that is missing."""
+    return encoded.rows[coder.treatment].recoded(coder.arms).values
+
+
+def regressors(coder: StageCoder, encoded: Encoded, arm: Array) -> Array:
+    """The stage's design columns (terms, rows), with each row on its `arm`."""
+    if not len(arm):
+        return np.empty((len(coder.names), 0))
+    effects = coder.coding.columns(encoded.tailoring, coder.coding.indicators(arm))
+    return np.concatenate([encoded.main, effects])

@@ -1,0 +1,115 @@
+"""The sentences of a summary: its title, the facts above each table, and the notes below."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from pqstats.reporting.facts import METHODS, FitFacts, StageFacts
+
+# By column of the summary's frame: the mark on an interval, and what it means.
+MARKS = {
+    "guarded": (
+        "g",
+        "Widened by a small-sample guard, since the estimate rests on few patients or clusters. "
+        "as_frame() has the SE and df that were used.",
+    ),
+    "bias_allowed": ("m", "Widened to allow for maximising over later stages' estimates."),
+    "stretched": ("s", "Stretched to hold the coefficient."),
+}
+
+
+def title(fit: FitFacts, yname: str | None) -> str:
+    direction = "higher" if fit.maximize else "lower"
+    pooled = f", pooled over {fit.imputations} imputations" * bool(fit.imputations)
+    outcome = yname or fit.outcome
+    return f"{METHODS[fit.options.method]} Q-learning of {outcome} ({direction} is better){pooled}"
+
+
+def unpenalized_name(fit: FitFacts, stage: StageFacts) -> str:
+    if stage.number < fit.n_stages:
+        return "Hard-max"
+    return "Weighted OLS" if stage.weights or stage.overlap is not None or fit.reweighted else "OLS"
+
+
+def stage_lines(fit: FitFacts, stage: StageFacts) -> list[str]:
+    """The facts of one stage, each as "Topic: text"."""
+    lines = [_rows(fit, stage), *_arms(stage), _penalty(fit, stage), *_weights(stage)]
+    clusters = f" over {fit.n_clusters:,} clusters" * bool(fit.n_clusters)
+    covariance = f"Covariance: {fit.cov_type} sandwich{clusters}"
+    if stage.number == fit.n_stages:
+        return [*lines, covariance]
+    assumption = "Effects: assume the best treatment at every later stage"
+    return [*lines, covariance + ", through later stages", assumption]
+
+
+def footnotes(fit: FitFacts, frame: pd.DataFrame) -> list[str]:
+    if fit.options.ci == "wald":
+        notes = ["Each interval is coef +/- t*SE, which can undercover when effects are small."]
+    elif fit.options.method == "hard-max":
+        notes = ["An unmarked interval is coef +/- t*SE. P-values agree with the intervals."]
+    else:
+        notes = [
+            "Shrinkage biases an estimate, so in both groups of columns an unmarked interval is "
+            'the unpenalized coef +/- t*SE. P-values agree with the intervals. ci="wald" gives '
+            "the paper's interval, around the estimate."
+        ]
+    for column, (mark, meaning) in MARKS.items():
+        if frame.filter(like=column).any(axis=None):
+            notes.append(f"{mark}: {meaning}")
+    if any(stage.nobs < fit.nobs for stage in fit.stages):
+        notes.append(
+            "Carried back: patients who had no choice at that stage. They are not in its fit, and "
+            "their outcomes count unchanged at any earlier stage and in the regime's value."
+        )
+    return notes
+
+
+def _rows(fit: FitFacts, stage: StageFacts) -> str:
+    used = f"{stage.nobs:,} used" + f" ({stage.eligible})" * bool(stage.eligible)
+    carried_back = f", {fit.nobs - stage.nobs:,} carried back" * (stage.nobs < fit.nobs)
+    fate = "dropped, with the rest reweighted" if fit.reweighted else "dropped"
+    return f"Rows: {used}{carried_back}, {fit.n_dropped:,} {fate}"
+
+
+def _arms(stage: StageFacts) -> list[str]:
+    arms = stage.arms
+    if len(arms) > 2:
+        coding = f"{', '.join(map(str, arms))}, sum-coded with {arms[0]} omitted"
+    else:
+        codes = "-1 and +1" if arms == [-1, 1] else f"{arms[0]} = -1, {arms[1]} = +1"
+        coding = f"{codes}, so a coefficient is half a difference"
+    source = " (found from the data)" * stage.open_arms_inferred
+    rules = "; ".join(f"{arms[arm]} if {text}" for arm, text in stage.open_if.items())
+    return [f"Arms: {coding}", *([f"Open arms{source}: {rules}"] if rules else [])]
+
+
+def _penalty(fit: FitFacts, stage: StageFacts) -> str:
+    options = fit.options
+    if options.method == "hard-threshold":
+        return f"Penalty: none; effects are handed back only where p < {options.alpha:g}"
+    if not stage.shrunk:
+        return "Penalty: none" + " at the first stage" * (options.method == "pq")
+    what = "none, with the oracle's effects held at zero"
+    if options.method == "pq":
+        rule = str(options.rules(fit.n_stages)[stage.number])
+        how = {"auto": "auto", "cv": "cross-validated"}.get(rule, "given")
+        name = "SCAD" if options.penalty == "scad" else "adaptive lasso"
+        name += " by LQA" * (options.solver == "lqa")
+        name += ", on main effects too" * options.penalize_main
+        what = f"{name}, lambda = {stage.lam:.3g} ({how})"
+    if stage.zero_share and not stage.has_zero_subgroup:
+        return f"Penalty: {what}; effects shrunk, no subgroup at zero"
+    unit = "subjects" if len(stage.arms) == 2 else "subjects' pairs of arms"
+    return f"Penalty: {what}; zero effect for {stage.zero_share:.0%} of {unit}"
+
+
+def _weights(stage: StageFacts) -> list[str]:
+    lines = [f"Weights: {stage.weights}"] if stage.weights else []
+    if stage.overlap is not None:
+        least, _, greatest, effective = stage.overlap.T
+        lines.append(
+            f"Overlap: {'fitted' if stage.propensity_fitted else 'known'} propensities from "
+            f"{least.min():.3f} to {greatest.max():.3f}; effective n per arm "
+            + ", ".join(f"{size:,.0f}" for size in effective)
+        )
+    return lines

@@ -1,0 +1,96 @@
+"""The frames and facts from which `reporting` makes a summary."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pqstats.checks import check_choice
+from pqstats.design.spec import Spec
+from pqstats.inference.intervals import Contrasts
+from pqstats.record import Fit
+from pqstats.reporting.facts import FitFacts, StageFacts
+from pqstats.reporting.labels import relabel
+
+
+def cov_type_name(fit: Fit) -> str:
+    name = fit.options.cov_type
+    return {"HC0": "CR0", "HC1": "CR1"}.get(name, "CR3") if fit.n_clusters else name
+
+
+def coefficient_frame(
+    fit: Fit, numbers: list[int], alpha: float, terms: str, labels: Any
+) -> pd.DataFrame:
+    """A row per coefficient of these consecutive stages, beside the unpenalized fit's."""
+    check_choice("terms", terms, ("all", "treatment"))
+    coders = {number: fit.stages[number - 1].coder for number in numbers}
+    names = [name for coder in coders.values() for name in coder.names]
+    columns: dict[str, Any] = {
+        "stage": [number for number, coder in coders.items() for _ in coder.names],
+        "term": names,
+    }
+    if labels is not None:
+        columns["label"] = relabel(names, labels)
+    inferences = {"": fit.inference}
+    if fit.options.method != "hard-max":
+        inferences["unpenalized_"] = fit.inference.unpenalized()
+    span = slice(fit.slices[numbers[0]].start, fit.slices[numbers[-1]].stop)
+    for prefix, inference in inferences.items():
+        measures = _measures(inference.contrasts(None, span), alpha)
+        columns.update({prefix + name: values for name, values in measures.items()})
+    frame = pd.DataFrame(columns)
+    if terms == "all":
+        return frame
+    is_effect = [np.arange(len(c.names)) >= len(c.main_names) for c in coders.values()]
+    return frame[np.concatenate(is_effect)].reset_index(drop=True)
+
+
+def _measures(contrasts: Contrasts, alpha: float) -> dict[str, Any]:
+    return {
+        **dict(zip(["coef", "se", "lower", "upper"], contrasts.with_interval(alpha))),
+        "pvalue": contrasts.pvalues(),
+        "interval_se": contrasts.interval_se,
+        "interval_df": contrasts.interval_df,
+        "guarded": contrasts.guarded,
+        "bias_allowed": contrasts.bias_allowed,
+        "stretched": contrasts.stretched(alpha),
+    }
+
+
+def fit_facts(spec: Spec, fit: Fit, numbers: list[int]) -> FitFacts:
+    return FitFacts(
+        outcome=spec.outcome,
+        maximize=spec.maximize,
+        options=fit.options,
+        cov_type=cov_type_name(fit),
+        n_stages=len(fit.stages),
+        nobs=fit.nobs,
+        n_dropped=fit.n_dropped,
+        n_clusters=fit.n_clusters,
+        imputations=fit.imputations,
+        reweighted=spec.missing == "ipw",
+        stages=[_stage_facts(spec, fit, number) for number in numbers],
+    )
+
+
+def _stage_facts(spec: Spec, fit: Fit, number: int) -> StageFacts:
+    written, record = spec.stages[number - 1], fit.stages[number - 1]
+    coder = record.coder
+    return StageFacts(
+        number=number,
+        treatment=coder.treatment,
+        arms=list(coder.arms),
+        nobs=record.nobs,
+        eligible=written.eligible.text.strip("<>") if written.eligible else None,
+        open_if={arm: rule.text for arm, rule in coder.open_arms.conditions.items()},
+        open_arms_inferred=bool(coder.open_arms.levels),
+        shrunk=record.shrunk,
+        lam=record.lam,
+        zero_share=record.zero_share,
+        has_zero_subgroup=record.has_zero_subgroup,
+        weights=written.weight.strip("<>") if written.weight else None,
+        propensity_fitted=bool(written.propensity),
+        overlap=record.overlap,
+    )
