@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+# Characters of one value, or of a library's message, that a message of ours repeats.
+LONGEST_VALUE, LONGEST_CAUSE = 60, 160
 
 
 class DataError(ValueError):
@@ -46,4 +50,15 @@ def listing(values: Iterable[object], most: int = 6) -> str:
     """Quote the first few values for a message."""
     every = list(values)
     more = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(map(repr, every[:most])) + more
+    return ", ".join(_cut(repr(value), LONGEST_VALUE) for value in every[:most]) + more
+
+
+def brief(error: BaseException) -> str:
+    """A library's message, without the arrays and run-together text that can hold a column."""
+    line = str(error).partition("\n")[0]
+    line = re.sub(r"\[.*|'[^']{40,}'|(?<=Could not convert ).*", "…", line)
+    return _cut(line.rstrip("."), LONGEST_CAUSE) or type(error).__name__
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"

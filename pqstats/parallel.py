@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import TypeVar
 
@@ -25,16 +25,24 @@ def run_in_chunks(
 ) -> list[Result]:
     """Call `task` on consecutive ranges. Their seeds do not depend on `n_jobs`."""
     # Imported here to keep ``import pqstats`` quick.
-    from joblib import Parallel, delayed
+    from joblib import Parallel, delayed, wrap_non_picklable_objects
+    from joblib.parallel import get_active_backend
     from tqdm.auto import tqdm
 
     ranges = [range(start, min(start + chunk, total)) for start in range(0, total, chunk)]
-    calls = (delayed(task)(own, np.random.default_rng([seed, own.start])) for own in ranges)
+    streams = get_active_backend()[0].supports_return_generator
+    # The multiprocessing backend returns all results at once, and cannot pickle a lambda.
+    call = delayed(task if streams else wrap_non_picklable_objects(task, keep_wrapper=False))
+    calls = (call(part, np.random.default_rng([seed, part.start])) for part in ranges)
+
+    def finished() -> Generator[Result, None, None]:
+        yield from Parallel(n_jobs, return_as="generator" if streams else "list")(calls)
+
     results = []
     bar = tqdm(total=total, desc=label, delay=QUIET_FOR, leave=False, disable=not progress)
     # Closing the generator stops the workers when Ctrl-C arrives between results.
-    with bar, closing(Parallel(n_jobs, return_as="generator")(calls)) as finished:
-        for result, own in zip(finished, ranges):
+    with bar, closing(finished()) as running:
+        for result, part in zip(running, ranges):
             results.append(result)
-            bar.update(len(own))
+            bar.update(len(part))
     return results

@@ -18,7 +18,8 @@ from pqstats.errors import DataError, located
 from pqstats.estimation.trial import Stage, Trial
 from pqstats.grouping import Codes, combine, representatives
 from pqstats.nuisance.dropout import enrolled
-from pqstats.nuisance.weighting import Propensity, find_propensity, stage_weights
+from pqstats.nuisance.propensity import Propensity
+from pqstats.nuisance.weighting import stage_weights
 from pqstats.regressors import make_stage
 
 
@@ -43,15 +44,14 @@ def build(spec: Spec, table: Table) -> Design:
     # From here on, index 0 is the stage that estimates the regime's value.
     eligible = [mask if size == len(table) else mask[kept] for mask in (rows.complete, *chosen)]
 
-    data, rewards, propensities = [], {}, []
+    data, rewards = [], {}
     for number, (stage, who) in enumerate(zip(spec.stages, chosen), 1):
         with located(f"Stage {number}"):
             subset = complete if stage.eligible is None else Subset(table, who)
-            data.append(StageData(stage, subset, [s.treatment for s in spec.stages[: number - 1]]))
-            propensities.append(find_propensity(data[-1]))
+            data.append(StageData(spec, number, subset))
             if stage.reward is not None:
                 rewards[number] = spread(_reward(spec, number, complete), eligible[0])
-    weights, nuisances = stage_weights(spec, rows, kept, eligible, complete, data, propensities)
+    weights, nuisances, propensities = stage_weights(spec, table, rows, kept, data)
     cluster = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
 
     cells = None if nuisances else _cells(data, eligible, weights, cluster)

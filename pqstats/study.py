@@ -6,9 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pqstats.arrays import Array
-from pqstats.data.conditions import TRUE
+from pqstats.data.conditions import FALSE, TRUE
+from pqstats.data.dtypes import recorded_type
+from pqstats.data.schema import Schema
 from pqstats.data.table import Subset, Table
 from pqstats.design.arguments import per_stage, read_condition
 from pqstats.design.coder import Encoded, StageCoder
@@ -18,10 +21,30 @@ from pqstats.preparation import Design, build
 
 
 class Study:
-    """A specification, and the table that it reads unless the rows were removed."""
+    """A specification, and the table that it reads unless the rows were removed.
 
-    def __init__(self, spec: Spec, table: Table | None) -> None:
-        self.spec, self._table = spec, table
+    Without a table it has the table's `schema`. `is_anonymous` says that the user removed the
+    data, so that a saved file may hold no patient's value.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        table: Table | None,
+        schema: Schema | None = None,
+        is_anonymous: bool = False,
+    ) -> None:
+        self.spec, self._table, self._schema, self.is_anonymous = spec, table, schema, is_anonymous
+
+    @classmethod
+    def from_saved(cls, spec: Spec, rows: dict[str, Any] | None, schema: Schema | None) -> Study:
+        """The study whose `saved_rows` these are."""
+        if rows is None:
+            return cls(spec, None, schema or {})
+        columns = {k: pd.Series(array, dtype=array.dtype) for k, array in rows["columns"].items()}
+        table = Table.of(pd.DataFrame(columns, range(len(rows["index"]))).set_axis(rows["index"]))
+        table.given.update(rows["given"])
+        return cls(spec, table)
 
     @property
     def has_rows(self) -> bool:
@@ -40,15 +63,66 @@ class Study:
     def design(self) -> Design:
         return build(self.spec, self.table)
 
-    def without_rows(self) -> Study:
-        return Study(self.spec, None)
+    @property
+    def schema(self) -> Schema:
+        """The type of each column that a stage's terms or conditions read."""
+        if self._schema is None:
+            treatments = [stage.treatment for stage in self.spec.stages]
+            names = [*treatments, *(name for e in self.spec.expressions for name in e.columns)]
+            self._schema = {
+                name: recorded_type(self.table[name], name in treatments)
+                for name in dict.fromkeys(names)
+            }
+            for name in (x for stage in self.spec.stages for x in stage.probability_columns):
+                self._schema.setdefault(name, self.table[name].type)
+        return self._schema
 
-    def encode(self, number: int, coder: StageCoder, data: Any, with_main: bool = False) -> Encoded:
-        """A stage's columns for `data` or, where that is None, for the stage's own patients."""
+    def without_rows(self) -> Study:
+        return Study(self.spec, None, self.schema, is_anonymous=True)
+
+    def saved_rows(self) -> dict[str, Any]:
+        """The index, and the columns that the model reads as the user gave them."""
+        table, names = self.table, self.spec.columns
+        given = {name: table.given[name] for name in names if name in table.given}
+        return {"index": table.index, "columns": table.originals(names), "given": given}
+
+    def encode(
+        self,
+        number: int,
+        coder: StageCoder,
+        data: Any,
+        with_main: bool = False,
+        hypothetical: bool = False,
+    ) -> Encoded:
+        """A stage's columns for `data` or, where that is None, for the stage's own patients.
+
+        Rows of `data` that show a patient to be ineligible are left out, unless they are
+        `hypothetical`, as the points of a grid are.
+        """
         with located(f"Stage {number}"):
-            if data is not None:
-                return coder.encode(Table.of(data), None, with_main)
-            return coder.encode(self.table, self.design.chosen[number - 1], with_main)
+            if data is None:
+                return coder.encode(Subset(self.table, self.design.chosen[number - 1]), with_main)
+            rows = Table.of(data, self.schema).everyone()
+            if not hypothetical:
+                rows = self._possibly_eligible(number, rows, coder.columns(with_main))
+            return coder.encode_new(rows, with_main)
+
+    def _possibly_eligible(self, number: int, rows: Subset, needed: list[str]) -> Subset:
+        stage, table = self.spec.stages[number - 1], rows.table
+        # A patient who awaits this treatment has none yet, which says nothing of eligibility.
+        deciding = stage.eligible.columns if stage.eligible else []
+        readable = [name for name in deciding if name in table and name != stage.treatment]
+        earlier = [other.treatment for other in self.spec.stages[: number - 1]]
+        self._check_arms(rows, [name for name in earlier if name in readable])
+        if stage.eligible is not None:
+            rows = rows.where(stage.eligible.truth(rows, readable) != FALSE)
+        self._check_arms(rows, [name for name in earlier if name in needed])
+        return rows
+
+    def _check_arms(self, rows: Subset, treatments: list[str]) -> None:
+        for name in treatments:
+            if name in self.schema and (levels := self.schema[name].levels):
+                rows[name].recoded(levels)
 
     def zero_profiles(self, zero: Any) -> dict[int, Array]:
         """By stage, the tailoring profiles of the subjects whom the oracle's `zero` names."""

@@ -1,12 +1,11 @@
-"""One column of any dtype, as plain numbers or as labels."""
+"""One column as plain numbers or as labels, and the ways of reading it that its type allows."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,23 +13,29 @@ import pandas as pd
 
 from pqstats.arrays import Array
 from pqstats.data import text
+from pqstats.data.schema import ColumnType
 from pqstats.errors import DataError, listing
 
 # Rows looked at to tell a continuous column from one whose values repeat.
 GLANCE = 512
 # Numbers with more distinct values than this are described as continuous.
 FEW = 6
+# Floats cannot tell larger whole numbers apart, so those stay integers.
+LARGEST_EXACT = 2**53
+NUMBERS, BOOLEANS = ColumnType(), ColumnType("booleans")
 
 
 @dataclass(eq=False)
 class Column:
-    """Numbers, or codes into `labels` with -1 for a missing value."""
+    """Numbers, or codes into `labels` with -1 for a missing value.
+
+    `type` is that of the study's whole column, also where the values are a few rows or new data.
+    """
 
     name: str
     values: Array
     labels: list[Any] | None = None
-    declared: bool = False  # the user chose these as categories, and their order
-    had_marks: bool = False  # it was text with marks for missing values
+    type: ColumnType = NUMBERS
     contrast: Any = field(default=None, repr=False)
 
     @cached_property
@@ -48,103 +53,149 @@ class Column:
         return self._distinct and (self._distinct[0], len(self._distinct[1]))
 
     def few_values(self) -> list[Any]:
-        """The distinct values in order, or none where the column is continuous."""
+        """The distinct values in order, or none for amounts, IDs and free text."""
         if self.labels is not None:
-            is_amounts = (
-                len(self.labels) > FEW and self._is_text and text.looks_numeric(self.labels)
-            )
-            return [] if is_amounts else self.labels
+            is_amounts = self.type.spells == "numbers" and len(self.labels) > FEW
+            return [] if is_amounts or self.type.identifies else self.labels
         if self._distinct is None or len(self._distinct[1]) > FEW:
             return []
         return _whole_as_int(self._distinct[1])
 
     def label_at(self, row: int) -> Any:
-        return (self.take(np.array([row])).as_categories().labels or [None])[0]
+        if self.labels is None:
+            return _whole_as_int(self.values[row : row + 1])[0]
+        return None if self.values[row] < 0 else self.labels[self.values[row]]
 
     def take(self, rows: Array | None) -> Column:
         """These rows, without the labels that they do not use."""
         if rows is None:
             return self
         if self.labels is None:
-            return replace(self, values=self.values.take(rows, axis=-1))
-        return self._relabelled(self.values.take(rows), self.labels)
+            return Column(self.name, self.values.take(rows, axis=-1), None, self.type)
+        return replace(self, values=self.values.take(rows)).relabelled(self.labels)
 
     def as_numbers(self) -> Column:
         if self.labels is None:
             return self
-        if all(isinstance(label, Real) for label in self.labels):
-            return self._spelled(np.array(self.labels, dtype=float))
-        numbers = text.parse_numbers(self.name, self.labels, required=True)
-        assert numbers is not None
-        return self._spelled(numbers)
+        if self.type.spells == "booleans":
+            return self.as_values().as_numbers()
+        if all(isinstance(label, int | float) for label in self.labels):
+            numbers = np.array(self.labels, dtype=float)
+        else:
+            numbers = text.parse_numbers(self.name, self.labels, self.type.comma)
+        if self.type.dtype.startswith("float"):
+            numbers = numbers.astype(self.type.dtype).astype(float)
+        return Column(self.name, np.append(numbers, np.nan)[self.values], None, self.type)
 
     def as_categories(self) -> Column:
+        """Each distinct value as a label. Text stays the text that it is."""
         if self.labels is None:
             codes, distinct = self._distinct or pd.factorize(self.values, sort=True)
-            return Column(self.name, codes, _whole_as_int(distinct))
-        if not self._is_text:
-            return self
-        try:
-            numbers = text.parse_numbers(self.name, self.labels, required=False)
-        except DataError:
-            numbers = None
-        if numbers is None:
-            return self.as_text()
-        return self._relabelled(self.values, _whole_as_int(numbers), sort=True)
-
-    def as_covariate(self) -> Column:
-        """Numbers or categories, whichever the column holds."""
-        if self.labels is None or not self._is_text:
-            return self
-        numbers = text.parse_numbers(self.name, self.labels, required=False)
-        if numbers is None:
-            return self.as_text()
-        few = 2 < len(numbers) <= text.MOST_DIGIT_LABELS
-        if few and not self.had_marks and (numbers == np.round(numbers)).all():
-            raise DataError(
-                f"column {self.name!r} is text that holds whole numbers ({listing(self.labels, 3)})"
-                f", which could be amounts or codes. Convert it with pd.to_numeric for amounts, "
-                f"or write C({self.name}) for codes."
-            )
-        return self._spelled(numbers)
-
-    def as_text(self) -> Column:
-        if self.labels is not None and not self.declared:
-            text.check_labels(self.name, self.labels, "make the column a pandas Categorical")
+            return Column(self.name, codes, _whole_as_int(distinct), self.type)
+        if self.type.kind == "text":
+            known = self.type.levels or self.labels
+            text.check_labels(self.name, self.labels, known, "make the column a pandas Categorical")
         return self
 
+    def as_values(self) -> Column:
+        """Numbers or booleans where the study's column holds or spells them, and else labels."""
+        if self.type.meaning == "numbers":
+            return self.as_numbers()
+        if self.type.meaning == "booleans":
+            truths = self.recoded([False, True])
+            return replace(truths, type=BOOLEANS).relabelled([False, True])
+        return self
+
+    def as_covariate(self) -> Column:
+        """What the column is as a term by itself, unless that is ambiguous."""
+        column, name = self.as_values(), text.quoted(self.name)
+        if self.labels is None or self.type.meaning == "booleans":
+            return column
+        if column.labels is None:
+            few = self.type.kind == "text" and 2 < len(self.labels) <= text.MOST_DIGIT_LABELS
+            if few and not self.type.has_marks and (column.values % 1 == 0).all():
+                raise DataError(
+                    f"column {self.name!r} is text that holds whole numbers "
+                    f"({listing(self.labels, 3)}), which could be amounts or codes. Convert it "
+                    f"with pd.to_numeric for amounts, or write C({name}) for codes."
+                )
+            return column
+        words = [label for label in self.labels if isinstance(label, str)]
+        if self.type.kind == "categories" and 0 < len(words) < len(self.labels):
+            raise DataError(
+                f"column {self.name!r} holds {listing(words, 3)} among numbers, so it could be "
+                "amounts or codes. For amounts, convert it with pd.to_numeric(errors='coerce'); "
+                f"for codes, write C({name})."
+            )
+        is_text = self.type.kind == "text"
+        if is_text and len(words) > text.MOST_DIGIT_LABELS and text.looks_numeric(words):
+            # Amounts with units are refused here. What is left is codes, such as 007.
+            self.as_numbers()
+        return self.as_categories()
+
+    def as_study_labels(self) -> Column:
+        """The values as the study's column has them. One that it cannot hold is an error."""
+        if self.type.kind in ("numbers", "booleans"):
+            return self.as_values()
+        is_open = self.type.identifies and not self.type.ordered
+        if self.type.levels is not None and not is_open:
+            return self.recoded(self.type.levels)
+        if self.labels is not None:
+            return self
+        column = self.as_categories()
+        spelled = [str(label) for label in column.labels or ()]
+        return column.relabelled(spelled) if self.type.kind == "text" else column
+
     def series(self) -> pd.Series:
-        """What a formula's Python code sees."""
+        """The column as pandas holds it."""
+        kind = self.type.kind
         if self.labels is None:
-            return pd.Series(self.values, dtype=float)
-        if self.missing is None and all(isinstance(label, bool) for label in self.labels):
-            return pd.Series(np.array(self.labels, dtype=bool)[self.values])
-        if self.declared:
-            return pd.Series(pd.Categorical.from_codes(self.values, self.labels, ordered=True))
-        return pd.Series(np.array([*self.labels, None], dtype=object)[self.values], dtype=object)
+            is_whole = self.type.dtype == "int64" and (self.values % 1 == 0).all()
+            is_narrow = self.type.dtype in ("float16", "float32")
+            return pd.Series(self.values, dtype=self.type.dtype if is_whole or is_narrow else float)
+        if kind == "categories":
+            levels = list(dict.fromkeys([*(self.type.levels or ()), *self.labels]))
+            codes = self.recoded(levels).values
+            return pd.Series(pd.Categorical.from_codes(codes, levels, ordered=self.type.ordered))
+        values = np.array([*self.labels, None], dtype=object)[self.values]
+        if kind == "booleans" and all(isinstance(label, bool) for label in self.labels):
+            return pd.Series(values, dtype=bool if self.missing is None else "boolean")
+        return pd.Series(values, dtype=object)
 
     def recoded(self, levels: Sequence[Any]) -> Column:
-        """The same values as codes into `levels`."""
-        column = self.as_categories()
-        assert column.labels is not None
-        known = {str(level): code for code, level in enumerate(levels)}
-        known.update({level: code for code, level in enumerate(levels)})
-        codes = [known.get(label, known.get(str(label), -1)) for label in column.labels]
-        unseen = [label for label, code in zip(column.labels, codes) if code < 0]
-        if unseen:
-            raise DataError(
-                f"{self.name!r} holds {listing(unseen)}, not among its levels "
-                f"({listing(levels)}). Correct the value, or make it missing."
-            )
-        values = np.array([*codes, -1])[column.values]
-        return replace(column, values=values, labels=list(levels), declared=True)
+        """The same values as codes into `levels`.
 
-    @property
-    def _is_text(self) -> bool:
-        return not self.declared and any(isinstance(label, str) for label in self.labels or ())
+        A number matches the one text that spells it, as 1 does "1", but two texts must be equal.
+        """
+        column = self if self.labels is not None else self.as_categories()
+        labels, place = column.labels or [], {level: code for code, level in enumerate(levels)}
+        if not all(label in place for label in labels):
+            spelled = Counter(map(text.value_of, levels))
+            for code, level in enumerate(levels):
+                if spelled[text.value_of(level)] == 1:
+                    place.setdefault(text.value_of(level), code)
+                place.setdefault(str(level), code)
+            exact = {level: code for code, level in enumerate(levels) if not isinstance(level, str)}
+            place = {x: place.get(x, exact.get(text.value_of(x), -1)) for x in labels}
+            if unseen := [label for label in labels if place[label] < 0]:
+                raise DataError(
+                    f"{self.name!r} holds {listing(unseen, 3)}, not among its levels "
+                    f"({listing(levels)}). Correct the value, or make it missing."
+                )
+        values = np.array([*(place[label] for label in labels), -1])[column.values]
+        return Column(self.name, values, list(levels), self.type, self.contrast)
 
-    def _spelled(self, numbers: Array) -> Column:
-        return Column(self.name, np.append(numbers, np.nan)[self.values])
+    def relabelled(self, labels: list[Any], sort: bool = False) -> Column:
+        """With a new label for each code. Equal ones merge, None is missing, unused ones go."""
+        codes = self.values
+        counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:].tolist()
+        kept = list(dict.fromkeys(x for x, count in zip(labels, counts) if count and x is not None))
+        if sort:
+            kept = text.in_order(kept)
+        if kept != labels:
+            place = {label: code for code, label in enumerate(kept)}
+            codes = np.array([*(place.get(label, -1) for label in labels), -1])[codes]
+        return Column(self.name, codes, kept, self.type, self.contrast)
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array] | None:
@@ -157,56 +208,6 @@ class Column:
         if len(self.values) > GLANCE or self.missing is not None:
             return pd.factorize(self.values, sort=True)
         return glance[is_new].searchsorted(self.values), glance[is_new]
-
-    def _relabelled(self, codes: Array, labels: list[Any], sort: bool = False) -> Column:
-        """Merge equal labels, make None missing, and forget labels that no row has."""
-        counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:].tolist()
-        kept = list(dict.fromkeys(x for x, count in zip(labels, counts) if count and x is not None))
-        if sort:
-            kept.sort(key=str if any(isinstance(label, str) for label in kept) else None)
-        if kept != labels:
-            place = {label: code for code, label in enumerate(kept)}
-            codes = np.array([*(place.get(label, -1) for label in labels), -1])[codes]
-        return Column(self.name, codes, kept, self.declared, self.had_marks, self.contrast)
-
-
-def read_column(name: str, data: Any) -> Column:
-    """Copy a Series or array of any dtype into a `Column`."""
-    series = data if isinstance(data, pd.Series) else pd.Series(data)
-    dtype = series.dtype
-    if isinstance(dtype, pd.CategoricalDtype):
-        codes, labels = series.array.codes.astype(np.intp), dtype.categories.tolist()
-        return _labelled(name, codes, labels, declared=True)
-    if dtype.kind in "iuf":
-        if not isinstance(dtype, np.dtype) and series.hasnans:
-            return Column(name, series.to_numpy(float, na_value=np.nan, copy=True))
-        return Column(name, series.to_numpy(float if dtype.kind == "f" else np.int64, copy=True))
-    if dtype.kind in "mMc":
-        raise DataError(
-            f"column {name!r} holds {dtype} values. Convert it to a number, such as days since "
-            "enrolment."
-        )
-    codes, distinct = pd.factorize(series)
-    labels = distinct.tolist()
-    kinds = set(map(type, labels))
-    if not all(issubclass(kind, str | Real | Decimal | np.bool_) for kind in kinds):
-        odd = next(x for x in labels if not isinstance(x, str | Real | Decimal | np.bool_))
-        raise DataError(f"column {name!r} holds {odd!r}. Convert it to numbers or text.")
-    if not any(issubclass(kind, str | bool | np.bool_) for kind in kinds):
-        return Column(name, np.array([*labels, np.nan], dtype=float)[codes])
-    if kinds != {str}:
-        labels = [x.item() if isinstance(x, np.generic) else x for x in labels]
-    return _labelled(name, codes, labels, declared=False)
-
-
-def _labelled(name: str, codes: Array, labels: list[Any], declared: bool) -> Column:
-    labels = [text.tidy(label) if isinstance(label, str) else label for label in labels]
-    marks = text.MISSING if declared else text.missing_marks(labels)
-    cleaned = [None if label in marks else label for label in labels]
-    if not declared and all(x is None or str(x).lower() in text.TRUTHS for x in cleaned):
-        cleaned = [text.TRUTHS.get(str(label).lower()) for label in cleaned]
-    column = Column(name, codes, declared=declared, had_marks=None in cleaned)
-    return column._relabelled(codes, cleaned, sort=not declared)
 
 
 def _whole_as_int(numbers: Array) -> list[Any]:

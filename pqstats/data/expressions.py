@@ -1,11 +1,15 @@
-"""What the names in one factor of a formula refer to."""
+"""One factor of a formula, or one test of a condition: what its names refer to, and what it means.
+
+The code means what it does in pandas on the user's frame. Where that goes silently wrong, it is
+rewritten here to its evident meaning, with the helpers of `operations`, or refused.
+"""
 
 from __future__ import annotations
 
 import ast
 import builtins
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from operator import length_hint
 from types import ModuleType
@@ -15,22 +19,38 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
+from pqstats.arrays import Array
+from pqstats.data.comparisons import check_comparison
+from pqstats.data.operations import PROVIDED
 from pqstats.data.table import Table
-from pqstats.data.text import folded
 from pqstats.errors import DataError
 
 # The caller's variables never hide these.
 RESERVED = ("C", "I", "Q")
 CATEGORICAL = ("C", "factor")
-PROVIDED: dict[str, Any] = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
+# Tests for a missing value, and whether each is true of one.
+IS_MISSING = {"isna": True, "isnull": True, "isnan": True, "notna": False, "notnull": False}
+# What works on a column's own labels, and may be there to tidy them.
+ON_LABELS = ("str", "cat", "map", "replace", "astype")
+COMPARING_METHODS = ("isin", "eq", "ne")
+_UNKNOWN = object()
 
 
 @dataclass
 class Expression:
     """A factor's code, with its columns told apart from the caller's variables.
 
-    `code` is None for a bare column. Otherwise it calls the columns ``_0``, ``_1`` and so on,
-    and `readings` says whether each is read as "covariate", "categories" or "text".
+    Attributes
+    ----------
+    code : str or None
+        None for a bare column. Otherwise it calls `columns` ``_0``, ``_1`` and so on.
+    readings : list of str
+        How each column is read: as "values", "labels", "raw" labels, "categories" or only its
+        "gaps". A column that is read in two ways is listed twice.
+    needs : list of lists, optional
+        A row has no value if it lacks every column of one list. By default it needs each column.
+    matched : list of str
+        The columns in which it looks for particular values.
     """
 
     name: str
@@ -38,11 +58,36 @@ class Expression:
     code: str | None = None
     readings: list[str] = field(default_factory=list)
     variables: dict[str, Any] = field(default_factory=dict)
+    needs: list[list[str]] | None = None
+    matched: list[str] = field(default_factory=list)
 
     @property
     def is_column(self) -> bool:
         """Whether its values are one column's, as numbers or as categories."""
-        return self.code is None or (self.readings == ["categories"] and self.code[1:4] == "(_0")
+        return self.code is None or (self.readings == ["categories"] and self.code[:4] == "C(_0")
+
+    @property
+    def required(self) -> list[str]:
+        """The columns whose gaps can leave a row without a value."""
+        return self.columns if self.needs is None else [x for group in self.needs for x in group]
+
+    def missing(self, table: Table) -> Array:
+        """The rows for which it has no value."""
+        if self.needs is None:
+            return table.missing(self.columns)
+        gaps = np.zeros(len(table), dtype=bool)
+        for group in self.needs:
+            gaps |= np.logical_and.reduce([table.missing([name]) for name in group])
+        return gaps
+
+
+def missing_any(expressions: Collection[Expression], table: Table) -> Array:
+    """The rows for which some expression has no value."""
+    gaps = table.missing(name for e in expressions if e.needs is None for name in e.columns)
+    for expression in expressions:
+        if expression.needs is not None:
+            gaps |= expression.missing(table)
+    return gaps
 
 
 def resolve(name: str, table: Table, namespace: Mapping[str, Any]) -> Expression:
@@ -54,75 +99,115 @@ def resolve(name: str, table: Table, namespace: Mapping[str, Any]) -> Expression
         raise table.unknown(name) from None
     resolver = _Resolver(tree, table, namespace)
     body = resolver.visit(tree).body
-    if not resolver.columns:
+    if not resolver.inputs:
         raise table.unknown(
             name if not isinstance(body, ast.Call) else next(reversed(resolver.seen), name)
         )
-    columns, readings = list(resolver.columns), list(resolver.columns.values())
+    columns, readings = (list(part) for part in zip(*resolver.inputs))
     if isinstance(body, ast.Name):
         return Expression(name, columns)
-    return Expression(name, columns, ast.unparse(body), readings, resolver.variables)
+    needs = resolver.needs(body) if resolver.handles_gaps else None
+    code = ast.unparse(body)
+    return Expression(name, columns, code, readings, resolver.variables, needs, resolver.matched)
 
 
 class _Resolver(ast.NodeTransformer):
     def __init__(self, tree: ast.AST, table: Table, namespace: Mapping[str, Any]) -> None:
         self._table, self._namespace = table, namespace
         nodes = list(ast.walk(tree))
-        self._strings = {
-            n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)
-        }
         self._bound = {n.arg for n in nodes if isinstance(n, ast.arg)} | {
             n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
         }
-        self.columns: dict[str, str] = {}
+        self._tested: set[str] = set()  # columns that the code itself tests for missing values
+        self.inputs: list[tuple[str, str]] = []
         self.variables: dict[str, Any] = {}
+        self.matched: list[str] = []
         self.seen: list[str] = []
+        self.handles_gaps = False
+
+    def needs(self, node: ast.AST) -> list[list[str]]:
+        """`Expression.needs` of a part of the resolved code."""
+        match node:
+            case ast.Name():
+                name = self._input_name(node)
+                return [] if name is None or name in self._tested else [[name]]
+            case ast.Call(ast.Attribute(column, "fillna")):
+                fills = [group for part in node.args + node.keywords for group in self.needs(part)]
+                return [first + second for first in self.needs(column) for second in fills]
+        return [group for part in ast.iter_child_nodes(node) for group in self.needs(part)]
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        called = node.func.id if isinstance(node.func, ast.Name) else None
-        if called == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
-            return self._column(str(node.args[0].value))
-        if called is None:
-            return self.generic_visit(node)
-        node.args = [self.visit(argument) for argument in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        own = self._namespace.get(called)
-        if called not in RESERVED and callable(own):
-            self.variables[called] = own
-        elif called in CATEGORICAL:
-            node.func = ast.Name("C", ast.Load())
-            for index, column in enumerate(self.columns):
-                if node.args and getattr(node.args[0], "id", None) == f"_{index}":
-                    self.columns[column] = "categories"
-        elif not _is_provided(called):
-            raise DataError(
-                f"the formula calls {called!r}, which is not defined where pql was called. "
-                "Define or import it there, or pass eval_env."
-            )
+        match node:
+            case ast.Call(ast.Name("Q"), [ast.Constant(name)]):
+                return self._input(str(name), "values")
+            case ast.Call(ast.Name(called)):
+                return self._function(called, node)
+            case ast.Call(ast.Attribute(operand, method), []) | ast.Call(
+                ast.Attribute(_, method), [operand]
+            ) if method in IS_MISSING:
+                tested = self._read(operand, "gaps")
+                self._tested.update(filter(None, map(self._input_name, ast.walk(tested))))
+                self.handles_gaps = True
+                return _call("_isna" if IS_MISSING[method] else "_notna", tested)
+            case ast.Call(ast.Attribute(operand, method), [other]) if method in COMPARING_METHODS:
+                operator = {"isin": ast.In, "eq": ast.Eq, "ne": ast.NotEq}[method]()
+                return self._comparison(operand, operator, other)
+            case ast.Call(ast.Attribute(operand, "fillna") as method, arguments):
+                is_label = any(isinstance(self._constant(fill), str) for fill in arguments)
+                method.value = self._read(operand, "labels" if is_label else "values")
+                self.handles_gaps = True
+                return self._with_arguments(node)
+        return self.generic_visit(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if (name := self._column_name(node)) is not None:
+            return self._input(name, "values")
+        if isinstance(node.value, ast.Name):
+            owner = node.value.id
+            module = self._namespace.get(owner, PROVIDED.get(owner))
+            if isinstance(module, ModuleType) and hasattr(module, node.attr):
+                self.variables.update({owner: module} if owner in self._namespace else {})
+                return node
+        node.value = self._read(node.value, "raw" if node.attr in ON_LABELS else "values")
+        if node.attr == "codes":
+            # A Categorical's codes are int8, which overflows.
+            return _call("_number", node)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        """Refuse a comparison with text that is false for everyone through a slip of spelling."""
-        self.generic_visit(node)
-        names = {f"_{index}": name for index, name in enumerate(self.columns)}
-        match node.left, node.comparators:
-            case ast.Name(left), [ast.Constant(str(quoted))] if left in names:
-                labels = self._table[names[left]].labels
-                near = [x for x in labels or () if folded(str(x)) == folded(quoted)]
-                if labels is None or (near and quoted not in labels):
-                    held = "numbers" if labels is None else repr(near[0])
-                    raise DataError(
-                        f"{names[left]!r} is compared with {quoted!r}, but it holds {held}. "
-                        "Write the value as the column has it."
-                    )
+        sides = [node.left, *node.comparators]
+        tests = [
+            self._comparison(copy.deepcopy(left), operator, copy.deepcopy(right))
+            for left, operator, right in zip(sides, node.ops, sides[1:])
+        ]
+        return tests[0] if len(tests) == 1 else _call("_all", *tests)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        return _call(
+            "_all" if isinstance(node.op, ast.And) else "_any", *map(self.visit, node.values)
+        )
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if isinstance(node.op, ast.Not):
+            return _call("_not", self.visit(node.operand))
+        is_sign = isinstance(node.op, ast.USub)
+        node.operand = self._counted(node.operand) if is_sign else self.visit(node.operand)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.BitXor) and isinstance(node.right, ast.Constant):
+            raise DataError(f"{ast.unparse(node)!r} is no power in Python. Write powers with **.")
+        if not isinstance(node.op, ast.Add | ast.Sub):
+            return self.generic_visit(node)
+        node.left, node.right = self._counted(node.left), self._counted(node.right)
         return node
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         name = node.id
         if name in self._bound:
             return node
-        if name in self._table and not isinstance(self._namespace.get(name), ModuleType):
-            return self._column(name)
+        if name in self._table:
+            return self._input(name, "values")
         self.seen.append(name)
         if name in self._namespace:
             value = self._namespace[name]
@@ -139,11 +224,90 @@ class _Resolver(ast.NodeTransformer):
             raise self._table.unknown(name)
         return node
 
-    def _column(self, name: str) -> ast.Name:
-        # A column that the code compares with one of its own labels is not read as numbers.
-        as_text = not (self._strings - {name}).isdisjoint(self._table[name].labels or ())
-        self.columns.setdefault(name, "text" if as_text else "covariate")
-        return ast.Name(f"_{list(self.columns).index(name)}", ast.Load())
+    def _function(self, called: str, node: ast.Call) -> ast.AST:
+        function = self._namespace.get(called)
+        is_patsys = function is getattr(patsy.builtins, called, _UNKNOWN)
+        if called not in RESERVED and callable(function) and not is_patsys:
+            self.variables[called] = function
+        elif called in CATEGORICAL and node.args:
+            data, node.args = self._read(node.args[0], "categories"), node.args[1:]
+            self._with_arguments(node)
+            return ast.Call(ast.Name("C", ast.Load()), [data, *node.args], node.keywords)
+        elif not _is_provided(called):
+            raise DataError(
+                f"the formula calls {called!r}, which is not defined where pql was called. "
+                "Define or import it there, or pass eval_env."
+            )
+        return self._with_arguments(node)
+
+    def _with_arguments(self, node: ast.Call) -> ast.Call:
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+    def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:
+        is_membership = isinstance(operator, ast.In | ast.NotIn)
+        is_match = is_membership or isinstance(operator, ast.Eq | ast.NotEq)
+        sides = []
+        for side, other in ((left, right), (right, left)):
+            name, value, reading = self._column_name(side), self._constant(other), "values"
+            if name is not None and value is not _UNKNOWN:
+                is_list = isinstance(value, Collection) and not isinstance(value, str)
+                values = list(value) if is_list else [value]
+                reading = check_comparison(self._table[name], values, is_match)
+            sides.append(self._read(side, reading))
+            if is_match:
+                self.matched += filter(None, map(self._input_name, ast.walk(sides[-1])))
+        if not is_membership:
+            return ast.Compare(sides[0], [operator], [sides[1]])
+        test = _call("_isin", *sides)
+        return test if isinstance(operator, ast.In) else _call("_not", test)
+
+    def _counted(self, node: ast.expr) -> ast.expr:
+        """An operand of a sum, in which a boolean counts as 0 or 1."""
+        name = self._column_name(node)
+        is_number = isinstance(node, ast.Constant) or (
+            name is not None and self._table[name].type.meaning == "numbers"
+        )
+        return self.visit(node) if is_number else _call("_number", self.visit(node))
+
+    def _constant(self, node: ast.expr) -> Any:
+        """The value of a literal or of a caller's variable."""
+        if isinstance(node, ast.Name) and node.id not in self._table:
+            return self._namespace.get(node.id, _UNKNOWN)
+        try:
+            return ast.literal_eval(node)
+        except ValueError:
+            return _UNKNOWN
+
+    def _column_name(self, node: ast.expr) -> str | None:
+        """The column that `node` is, by its name, by Q() or by a name with dots, as in R."""
+        match node:
+            case ast.Call(ast.Name("Q"), [ast.Constant(name)]):
+                return str(name)
+            case ast.Name() | ast.Attribute():
+                name = ast.unparse(node)
+                return name if name in self._table and name not in self._bound else None
+        return None
+
+    def _read(self, node: ast.expr, reading: str) -> ast.expr:
+        name = self._column_name(node)
+        return self.visit(node) if name is None else self._input(name, reading)
+
+    def _input(self, name: str, reading: str) -> ast.Name:
+        if name not in self._table:
+            raise self._table.unknown(name)
+        if (name, reading) not in self.inputs:
+            self.inputs.append((name, reading))
+        return ast.Name(f"_{self.inputs.index((name, reading))}", ast.Load())
+
+    def _input_name(self, node: ast.AST) -> str | None:
+        names = {f"_{index}": name for index, (name, _) in enumerate(self.inputs)}
+        return names.get(node.id) if isinstance(node, ast.Name) else None
+
+
+def _call(helper: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(helper, ast.Load()), list(arguments), [])
 
 
 def _is_provided(name: str) -> bool:

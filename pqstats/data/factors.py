@@ -1,21 +1,33 @@
-"""Evaluating a formula's factors with patsy, on the study's rows and on new ones."""
+"""Evaluating a formula's factors, on the study's rows and on new ones."""
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy
+import patsy.builtins
 
-from pqstats.data.columns import Column, read_column
-from pqstats.data.expressions import PROVIDED, Expression
+from pqstats.arrays import Array
+from pqstats.data import text
+from pqstats.data.columns import LARGEST_EXACT, Column
+from pqstats.data.dtypes import read_column
+from pqstats.data.expressions import Expression
+from pqstats.data.operations import HELPERS, PROVIDED
 from pqstats.data.references import resolved
-from pqstats.data.table import Subset
-from pqstats.errors import DataError, listing
+from pqstats.data.table import Subset, as_array
+from pqstats.data.transforms import State, Transform, is_stateful
+from pqstats.errors import DataError, brief, listing
 
 MAX_LEVELS = 500
+NAMES = {**{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}, **PROVIDED}
+NAMES.update(HELPERS)
+# A row's value alone and among the others may differ by the rounding of float32.
+SAME_VALUE = 1e-6
 
 
 @dataclass
@@ -24,35 +36,37 @@ class Factor:
 
     expression: Expression
     levels: list[Any] | None = None
-    transforms: list[dict[str, Any]] = field(default_factory=list)
+    transforms: list[State] = field(default_factory=list)
     by_row: bool = True  # whether a row's value depends on that row alone
 
     def evaluate(self, rows: Subset) -> Column:
-        expression = self.expression
-        if expression.code is None:
-            column = rows[expression.columns[0]]
-        else:
-            column = _Program(expression, self.transforms).run(_inputs(expression, rows))
-        if self.levels is None:
-            return _finite(column.as_numbers(), expression, rows)
-        return _finite(column, expression, rows).recoded(self.levels)
+        return self.evaluate_in_range(rows)[0]
+
+    def evaluate_in_range(self, rows: Subset) -> tuple[Column, Array]:
+        """The values, and which rows have one: those past a spline's bounds hold a stand-in."""
+        column, transforms = _run(self.expression, rows, self.transforms)
+        column = _finite(column.as_numbers() if self.levels is None else column, self, rows)
+        inside = np.ones(rows.size, dtype=bool)
+        for transform in transforms:
+            if transform.outside is not None:
+                inside &= ~transform.outside
+        return (column if self.levels is None else column.recoded(self.levels)), inside
 
 
 def learn(expression: Expression, rows: Subset, numeric: bool = False) -> tuple[Factor, Column]:
     """Evaluate an expression on the study's rows."""
-    factor = Factor(expression)
-    if expression.code is None:
-        column = rows[expression.columns[0]]
-        column = _finite(
-            column.as_numbers() if numeric else column.as_covariate(), expression, rows
+    column, transforms = _run(expression, rows, [])
+    factor = Factor(expression, transforms=[transform.state or {} for transform in transforms])
+    if numeric or expression.code is None:
+        column = column.as_numbers() if numeric else column.as_covariate()
+    column = _finite(column, factor, rows)
+    if any(transform.outside is not None and transform.outside.any() for transform in transforms):
+        raise DataError(
+            f"some values lie outside the range of {expression.name!r}. Give it wider "
+            "lower_bound and upper_bound."
         )
-    else:
-        inputs, program = _inputs(expression, rows), _Program(expression)
-        factor.transforms = program.learn(inputs)
-        column = program.run(inputs)
-        column = _finite(column.as_numbers() if numeric else column, expression, rows)
-        factor.by_row = expression.is_column or numeric or _is_by_row(program, inputs, column)
     factor.levels = column.labels
+    factor.by_row = numeric or _is_by_row(factor, rows, column)
     if column.labels is not None and len(column.labels) > MAX_LEVELS:
         raise DataError(
             f"{expression.name!r} has {len(column.labels):,} levels ({listing(column.labels, 3)}), "
@@ -62,94 +76,108 @@ def learn(expression: Expression, rows: Subset, numeric: bool = False) -> tuple[
     return factor, column
 
 
-def categorical(data: Any, contrast: Any = None, levels: Any = None) -> Column:
-    """patsy's ``C``, without its loop over the rows."""
-    column = (data if isinstance(data, Column) else read_column("C(...)", data)).as_categories()
-    if levels is not None:
-        column = column.recoded(list(levels)).take(np.arange(len(column.values)))
-    return replace(column, contrast=column.contrast if contrast is None else contrast)
+def is_plainly_by_row(expression: Expression) -> bool:
+    """Whether the code has only operators, helpers and functions of single values."""
+    if expression.is_column:
+        return True
+    assert expression.code is not None
+    names = _compiled(expression.code, frozenset())[0].co_names
+    return "[" not in expression.code.replace(", [", "") and all(
+        name[0] == "_" or (name in ("I", *PROVIDED) and name not in expression.variables)
+        for name in names
+    )
 
 
-class _Program:
-    """patsy's evaluation of one factor, with its stateful transforms."""
-
-    def __init__(self, expression: Expression, learned: list[dict[str, Any]] | None = None) -> None:
-        variables = {name: resolved(name, value) for name, value in expression.variables.items()}
-        environment = patsy.EvalEnvironment([variables, {"C": categorical}, PROVIDED])
-        self._name, self._factor = expression.name, patsy.EvalFactor(expression.code)
-        self._state: dict[str, Any] = {}
-        self._passes = self._factor.memorize_passes_needed(self._state, environment)
-        self._transforms = list(self._state["transforms"].values())
-        for transform, state in zip(self._transforms, learned or ()):
-            for name, value in state.items():
-                setattr(transform, name, value)
-
-    def learn(self, inputs: dict[str, Any]) -> list[dict[str, Any]]:
-        for which in range(self._passes):
-            self._guarded(self._factor.memorize_chunk, self._state, which, inputs)
-            self._guarded(self._factor.memorize_finish, self._state, which)
-        for transform in self._transforms:
-            for name, value in vars(transform).items():
-                # Extended precision differs between machines, and a saved fit must not.
-                if getattr(value, "dtype", None) == np.longdouble:
-                    setattr(transform, name, value.astype(float))
-        return [dict(vars(transform)) for transform in self._transforms]
-
-    def run(self, inputs: dict[str, Any]) -> Column:
-        result = self._guarded(self._factor.eval, self._state, inputs)
+def _run(
+    expression: Expression, rows: Subset, states: list[State]
+) -> tuple[Column, list[Transform]]:
+    """Evaluate with the transforms' `states`, or with none, let them learn from these rows."""
+    if expression.code is None:
+        return rows[expression.columns[0]], []
+    names = NAMES | {name: resolved(name, value) for name, value in expression.variables.items()}
+    stateful = frozenset(name for name, value in names.items() if is_stateful(value))
+    code, calls = _compiled(expression.code, stateful)
+    transforms = [
+        Transform(names[name], states[k] if states else None) for k, name in enumerate(calls)
+    ]
+    names.update({f"_transform{k}": transform for k, transform in enumerate(transforms)})
+    for k, (name, reading) in enumerate(zip(expression.columns, expression.readings)):
+        names[f"_{k}"] = rows[name] if expression.is_column else _input(rows[name], reading)
+    try:
+        with np.errstate(all="ignore"):
+            result = eval(code, names)
         if isinstance(result, Column):
-            return replace(result, name=self._name)
+            return replace(result, name=expression.name), transforms
         if np.ndim(result) == 2:
-            return Column(self._name, np.asarray(result, dtype=float).T)
-        return read_column(self._name, result)
-
-    def _guarded(self, step: Any, *arguments: Any) -> Any:
-        try:
-            with np.errstate(all="ignore"):
-                return step(*arguments)
-        except (patsy.PatsyError, ValueError) as error:
-            cause = error.__cause__ or error
-            advice = (
-                "Write powers with **." if "^" in self._name else "Correct the term or its data."
-            )
-            if isinstance(cause, NotImplementedError) and "knots" in str(cause):
-                cause = DataError("some values lie outside the range that it was fitted on")
-                advice = "Give it wider lower_bound and upper_bound, or use cr()."
-            message = f"{self._name!r} could not be computed: {str(cause).rstrip('.')}. {advice}"
-            raise DataError(message) from error
+            return Column(expression.name, np.asarray(result, dtype=float).T), transforms
+        return read_column(expression.name, as_array(result)), transforms
+    except DataError:
+        raise
+    except Exception as error:
+        for name in expression.columns:
+            # Amounts with units are the likeliest cause, and have a better message.
+            if rows[name].type.kind == "text" and text.looks_numeric(rows[name].labels or []):
+                rows[name].as_numbers()
+        raise DataError(
+            f"{expression.name!r} could not be computed: {brief(error)}. Correct the term or "
+            "its data."
+        ) from error
 
 
-def _inputs(expression: Expression, rows: Subset) -> dict[str, Any]:
-    inputs = {}
-    for index, (name, reading) in enumerate(zip(expression.columns, expression.readings)):
-        column = rows[name]
-        if expression.is_column:
-            inputs[f"_{index}"] = column
-        else:
-            read = {"covariate": column.as_covariate, "text": column.as_text}
-            inputs[f"_{index}"] = read.get(reading, column.as_categories)().series()
-    return inputs
+@lru_cache(maxsize=1024)
+def _compiled(code: str, stateful: frozenset[str]) -> tuple[CodeType, list[str]]:
+    """The code with each call of a stateful transform numbered from the left, and their names."""
+    tree = ast.parse(code, mode="eval")
+    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    calls = [node for node in called if isinstance(node, ast.Name) and node.id in stateful]
+    calls.sort(key=lambda node: node.col_offset)
+    names = [node.id for node in calls]
+    for number, node in enumerate(calls):
+        node.id = f"_transform{number}"
+    return compile(tree, "<formula>", "eval"), names
 
 
-def _is_by_row(program: _Program, inputs: dict[str, pd.Series], whole: Column) -> bool:
-    """Whether the extreme rows get the same values alone, as they do not in ``x - x.mean()``."""
+def _input(column: Column, reading: str) -> pd.Series:
+    """What the code sees of a column."""
+    if reading == "gaps":
+        gaps = np.zeros(len(column.values), bool) if column.missing is None else column.missing
+        return pd.Series(np.where(gaps, np.nan, 0.0))
+    if reading == "values" and column.type.meaning in ("numbers", "booleans"):
+        series = column.as_values().series()
+        # Floats, since integers overflow without a word.
+        is_small = series.dtype.kind == "i" and (np.abs(series.to_numpy()) <= LARGEST_EXACT).all()
+        return series.astype(float) if is_small else series
+    labelled = column.as_study_labels()
+    if reading != "raw" and column.type.kind == "text" and not column.type.identifies:
+        column.as_categories()
+    return labelled.series()
+
+
+def _is_by_row(factor: Factor, rows: Subset, whole: Column) -> bool:
+    """Whether telling rows get the same values alone, as they do not in ``x - x.mean()``."""
+    if is_plainly_by_row(factor.expression):
+        return True
     values = np.atleast_2d(whole.values)[0]
-    for row in {int(values.argmin()), int(values.argmax())}:
-        one = {name: series.iloc[[row]].reset_index(drop=True) for name, series in inputs.items()}
+    gaps = [rows[name].missing for name in factor.expression.columns]
+    tried = {values.argmin(), values.argmax(), *(gap.argmax() for gap in gaps if gap is not None)}
+    for row in tried:
         try:
-            alone = program.run(one)
+            alone = _run(
+                factor.expression, rows.where(np.arange(rows.size) == row), factor.transforms
+            )[0]
         except DataError:
             return False
         expected = whole.take(np.array([row]))
         if alone.labels != expected.labels or alone.values.shape != expected.values.shape:
             return False
-        if not np.allclose(alone.values, expected.values, rtol=1e-7, atol=1e-9 * np.ptp(values)):
+        scale = np.abs(values).max()
+        if not np.allclose(alone.values, expected.values, rtol=0, atol=SAME_VALUE * scale):
             return False
     return True
 
 
-def _finite(column: Column, expression: Expression, rows: Subset) -> Column:
-    values = column.values
+def _finite(column: Column, factor: Factor, rows: Subset) -> Column:
+    values, expression = column.values, factor.expression
     if values.shape[-1] != rows.size:
         raise DataError(
             f"{expression.name!r} gives {values.shape[-1]} values for {rows.size} rows. "
@@ -159,7 +187,10 @@ def _finite(column: Column, expression: Expression, rows: Subset) -> Column:
     if good.all():
         return column
     row = int(np.atleast_2d(good).all(axis=0).argmin())
-    given = ", ".join(f"{name} = {rows[name].series().iloc[row]}" for name in expression.columns)
+    given = ", ".join(
+        f"{name} = {listing([rows[name].label_at(row)])}"
+        for name in dict.fromkeys(expression.columns)
+    )
     raise DataError(
         f"{expression.name!r} is infinite or undefined in row {rows.label(row)!r}, where {given}. "
         "Correct the value, or make it missing."

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
+from tokenize import TokenError
 
 import patsy
 from patsy.infix_parser import ParseNode
 
-from pqstats.data.conditions import quote_backticks
+from pqstats.data.spelling import quote_backticks
 from pqstats.errors import DataError
 
 # A term is the names of the factors that it multiplies; the intercept has none.
 Term = tuple[str, ...]
 MAX_TERMS = 1000
+# The bound on a formula's terms counts repeats, so it gets more room than the terms do.
+MAX_UNEXPANDED = 20 * MAX_TERMS
 
 
 @dataclass
@@ -28,11 +33,9 @@ class StageFormula:
 
 
 def parse_stage(formula: str, treat: str) -> StageFormula:
-    rewards, main = parse(formula)
-    treatments, tailoring = parse(treat if "~" in treat else f"{treat} ~ 1")
-    if len(rewards) > 1 or any(len(term) != 1 for term in rewards):
-        raise DataError(f"{formula!r} has several outcomes. Write a sum as I(a + b).")
-    if len(treatments) != 1 or len(treatments[0]) != 1 or not tailoring:
+    treatment, tailoring = parse_model(treat if "~" in treat else f"{treat} ~ 1", [])
+    reward, main = parse_model(formula, tailoring)
+    if treatment is None or not tailoring:
         raise DataError(
             f"treat={treat!r} must have one treatment column left of ~ and its tailoring "
             "variables right of it, as in 'A ~ x'. Write 'A ~ 1' for no tailoring."
@@ -43,42 +46,97 @@ def parse_stage(formula: str, treat: str) -> StageFormula:
         # patsy applies a removal only to the terms written before it.
         written = " + ".join(":".join(term) for term in joining)
         right = re.sub(r"^\s*-", "1 -", formula.split("~", 1)[-1])
-        left_standing = {frozenset(term) for term in parse(f"~ {written} + {right}")[1]}
+        left_standing = {frozenset(term) for term in parse(f"~ {written} + {right}")}
         joining = [term for term in joining if frozenset(term) in left_standing]
-    return StageFormula(
-        rewards[0][0] if rewards else None, treatments[0][0], main + joining, tailoring, joining
-    )
+    return StageFormula(reward, treatment, main + joining, tailoring, joining)
 
 
-def parse(formula: str) -> tuple[list[Term], list[Term]]:
-    """The terms left and right of ~."""
-    if not isinstance(formula, str):
-        raise TypeError(f"A formula must be a string such as 'y ~ x', not {formula!r}.")
-    code = re.sub(r"~\s*-(?!\s*[01]\b)", "~ 1 -", quote_backticks(formula))
-    try:
-        tree = patsy.parse_formula.parse_formula(code)
-        tree.args = [_shallow(side) for side in tree.args]
-        if _most_terms(tree) > 20 * MAX_TERMS:
+def parse_model(formula: str, removable: list[Term]) -> tuple[str | None, list[Term]]:
+    """The factor left of ~ and the terms right of it, if patsy would keep all that is written.
+
+    `removable` has terms that the formula may remove without naming them first.
+    """
+    with _reading():
+        *left, right = _tree(formula).args
+        if left and left[0].type != "PYTHON_EXPR":
+            written = formula.partition("~")[0].strip()
             raise DataError(
-                f"{formula!r} expands to more than the limit of {MAX_TERMS:,} terms. "
-                "Write fewer interactions."
+                f"{formula!r} has several outcomes, or arithmetic, left of ~. Name one column, or "
+                f"write I({written}) for arithmetic."
             )
-        description = patsy.ModelDesc.from_formula(tree)
-    except patsy.PatsyError as error:
-        raise DataError(f"cannot read the formula. Correct it where marked: {error}") from None
-    except RecursionError:
-        raise DataError(
-            "the formula has hundreds of removals or nested parts. Write it as a plain sum."
-        ) from None
-    left, right = (
-        [tuple(factor.name() for factor in term.factors) for term in side]
-        for side in (description.lhs_termlist, description.rhs_termlist)
-    )
-    return left, right
+        terms = _terms(right)
+        _check_nothing_vanishes(right, removable)
+    return (patsy.EvalFactor(left[0].token.extra).name() if left else None), terms
+
+
+def parse(formula: str) -> list[Term]:
+    """The terms right of ~, just as patsy reads them."""
+    with _reading():
+        return _terms(_tree(formula).args[-1])
 
 
 def factor_names(*term_lists: list[Term]) -> list[str]:
     return list(dict.fromkeys(name for terms in term_lists for term in terms for name in term))
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except patsy.PatsyError as error:
+        raise DataError(f"cannot read the formula. Correct it where marked: {error}") from None
+    except (SyntaxError, TokenError, AssertionError):
+        raise DataError("cannot read the formula. Check its quotes and brackets.") from None
+    except RecursionError:
+        raise DataError(
+            "the formula has hundreds of removals or nested parts. Write it as a plain sum."
+        ) from None
+
+
+def _tree(formula: str) -> ParseNode:
+    code = re.sub(r"~\s*-(?!\s*[01]\b)", "~ 1 -", quote_backticks(formula))
+    tree = patsy.parse_formula.parse_formula(code)
+    tree.args = [_shallow(side) for side in tree.args]
+    if _most_terms(tree) > MAX_UNEXPANDED:
+        raise DataError(
+            f"{formula!r} expands to more than the limit of {MAX_TERMS:,} terms. "
+            "Write fewer interactions."
+        )
+    return tree
+
+
+def _terms(node: ParseNode) -> list[Term]:
+    description = patsy.ModelDesc.from_formula(ParseNode("~", None, [node], node.origin))
+    return [tuple(factor.name() for factor in term.factors) for term in description.rhs_termlist]
+
+
+def _check_nothing_vanishes(side: ParseNode, removable: list[Term]) -> None:
+    """Refuse arithmetic that patsy reads as an operation on terms, and that then does nothing."""
+    removed: list[Term] = []
+
+    def without_removals(node: ParseNode) -> ParseNode:
+        if node.type in ("**", "*", ":") and node.args[0].type == "PYTHON_EXPR":
+            first, second = (part.token.extra for part in node.args)
+            if node.type == "**" or first == second:
+                power = second if node.type == "**" else 2
+                raise DataError(
+                    f"{first}{node.type}{second} is just {first} in a formula. Write "
+                    f"I({first}**{power})."
+                )
+        if node.type == "-" and len(node.args) == 2:
+            removed.extend(filter(None, _terms(node.args[1])))
+            return without_removals(node.args[0])
+        if not node.args:
+            return node
+        return ParseNode(node.type, node.token, [*map(without_removals, node.args)], node.origin)
+
+    whole = without_removals(side)
+    written = {frozenset(term) for term in _terms(whole) + removable} if removed else set()
+    for name in (":".join(term) for term in removed if frozenset(term) not in written):
+        raise DataError(
+            f"the formula removes {name!r}, which is not among its terms. Delete the removal, or "
+            f"put a difference inside I(), as in I(x - {name})."
+        )
 
 
 def _shallow(node: ParseNode) -> ParseNode:

@@ -11,7 +11,7 @@ import patsy
 from pqstats.arrays import Array
 from pqstats.data.columns import Column
 from pqstats.data.formulas import MAX_TERMS, Term
-from pqstats.errors import DataError
+from pqstats.errors import DataError, brief
 
 _NO_NAMES = patsy.EvalEnvironment([])
 _NO_CHECKS = patsy.NAAction("raise", [])
@@ -95,12 +95,17 @@ def lay_out(columns: dict[str, Column], *term_lists: list[Term]) -> list[Layout]
                 f"the formula expands past the limit of {MAX_TERMS:,} terms{cause}. Remove terms, "
                 "or merge their levels."
             )
+    if "Intercept" in columns:
+        raise DataError(
+            "the column 'Intercept' has the name of the constant term. Remove it from the formula "
+            "if it is that constant, and otherwise write Q('Intercept')."
+        )
     factors = {name: _Evaluated(name, column) for name, column in columns.items()}
     lists = [
         [patsy.Term([factors[name] for name in term]) for term in terms] for terms in term_lists
     ]
     try:
         infos = patsy.design_matrix_builders(lists, lambda: [{}], _NO_NAMES, _NO_CHECKS)
-    except patsy.PatsyError as error:
-        raise DataError(f"{error}. Correct the contrast in C().") from None
+    except (patsy.PatsyError, TypeError, ValueError, IndexError) as error:
+        raise DataError(f"{brief(error)}. Correct the contrast in C().") from None
     return [Layout(info) for info in infos]

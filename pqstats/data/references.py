@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from dataclasses import dataclass
 from functools import reduce
 from types import ModuleType
 from typing import Any
 
 from pqstats.errors import DataError
+
+NOWHERE = "<unnamed>"
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,22 @@ class Reference:
 
     @classmethod
     def to(cls, value: Any) -> Reference:
+        """Where importing gives this very object. The path of a lambda, say, leads nowhere."""
         if isinstance(value, ModuleType):
             return cls(value.__name__, "")
         module = getattr(value, "__module__", None) or type(value).__module__
-        return cls(module, getattr(value, "__qualname__", getattr(value, "__name__", "<unnamed>")))
+        home = sys.modules.get(module)
+        path = getattr(value, "__qualname__", "")
+        if reduce(lambda found, name: getattr(found, name, None), path.split("."), home) is value:
+            return cls(module, path)
+        # A wrapper, such as a stateful transform, carries the name of what it wraps.
+        names = (name for name, found in getattr(home, "__dict__", {}).items() if found is value)
+        return cls(module, next(names, NOWHERE))
+
+    @property
+    def is_importable(self) -> bool:
+        """Whether another process would find it."""
+        return self.path != NOWHERE and self.module != "__main__"
 
 
 def resolved(name: str, value: Any) -> Any:

@@ -11,55 +11,126 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
-from pqstats.data.columns import Column, read_column
-from pqstats.errors import DataError, listing
+from pqstats.data.columns import Column
+from pqstats.data.dtypes import read_column
+from pqstats.data.schema import Schema
+from pqstats.errors import DataError, brief, listing
 
 
 class Table:
-    """Columns, each copied from `source` when first asked for. Rows are known by position."""
+    """Columns, each copied from `source` when first asked for. Rows are known by position.
 
-    def __init__(self, index: pd.Index, columns: dict[str, Column], source: Any = None) -> None:
-        self.index, self.columns, self._source = index, columns, source
-        labels = [] if source is None else list(source.columns)
+    Attributes
+    ----------
+    given : dict of arrays
+        The values that were passed beside the frame, such as a mask, under names like "<weights>".
+    schema : dict of ColumnType
+        For new data, the study's types. It is empty for a study, whose columns set them.
+    """
+
+    def __init__(self, source: Any, index: pd.Index, labels: list[Any], schema: Schema) -> None:
+        self._source, self.index, self.schema = source, index, schema
+        self.given: dict[str, Any] = {}
+        self._arrays: dict[str, Any] = {}
+        self._columns: dict[str, Column] = {}
         # Python normalises the names in a formula's code, so the frame's names must match.
         self._labels: dict[str, list[Any]] = {}
         for label in labels:
             self._labels.setdefault(_normal(label), []).append(label)
 
     @classmethod
-    def of(cls, data: Any) -> Table:
-        """Read a pandas or polars frame, a mapping of columns, or one row."""
+    def of(cls, data: Any, schema: Schema | None = None) -> Table:
+        """Read a pandas or polars frame, an Arrow table, a mapping of columns, or one row."""
         if isinstance(data, pd.Series):
-            data = data.to_frame().T
+            data = data.astype(object).to_frame().T
         elif isinstance(data, Mapping):
-            one_row = all(np.ndim(value) == 0 for value in data.values())
-            data = pd.DataFrame([data] if one_row else data)
-        if not hasattr(data, "columns"):
-            raise TypeError(f"data must be a data frame, not {type(data).__name__}.")
+            data = _frame_of(data)
         if isinstance(data, pd.DataFrame):
             # Shallow, so that columns read later are not reordered by an in-place sort.
-            return cls(data.index, {}, data.copy(deep=False))
-        return cls(pd.RangeIndex(len(data)), {}, data)
+            return cls(data.copy(deep=False), data.index, data.columns.tolist(), schema or {})
+        if hasattr(data, "collect"):
+            raise DataError("data is a lazy frame, which has no rows yet. Pass data.collect().")
+        labels = getattr(data, "column_names", None) or getattr(data, "columns", None)
+        if labels is None:
+            raise TypeError(f"data must be a data frame, not {type(data).__name__}.")
+        return cls(data, pd.RangeIndex(len(data)), list(labels), schema or {})
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._labels)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.columns or _normal(name) in self._labels
+        return name in self._labels or name in self.given or _normal(name) in self._labels
 
     def __getitem__(self, name: str) -> Column:
-        if name not in self.columns:
-            self.columns[name] = read_column(name, self._read(name))
-        return self.columns[name]
+        if name not in self._columns:
+            self._columns[name] = read_column(name, self._array(name), self.schema.get(name))
+        return self._columns[name]
 
     def add(self, name: str, values: Any) -> str:
         """Take in one value per row that was passed beside the frame; return its column's name."""
         key = f"<{name}>"
-        self.columns[key] = self.aligned(key, values)
+        self.given[key] = self._aligned(key, values)
+        self._columns.pop(key, None)
         return key
 
     def aligned(self, name: str, values: Any) -> Column:
         """One value per row, from a number, an array, or a Series on the frame's index."""
+        return read_column(name, self._aligned(name, values))
+
+    def everyone(self) -> Subset:
+        return Subset(self, np.ones(len(self), dtype=bool))
+
+    def missing(self, names: Iterable[str]) -> Array:
+        """The rows in which any of these columns is missing."""
+        gaps = np.zeros(len(self), dtype=bool)
+        for name in names:
+            if (lacking := self[name].missing) is not None:
+                gaps |= lacking
+        return gaps
+
+    def label(self, position: int) -> Any:
+        return self.index[position : position + 1].tolist()[0]
+
+    def frame(self) -> Any:
+        """The user's frame or, in a loaded fit, the columns that were saved."""
+        return self._source
+
+    def originals(self, names: Iterable[str]) -> dict[Any, Any]:
+        """These of the frame's columns, under the user's labels and in the user's dtypes."""
+        return {self._label_of(name): self._array(name) for name in names if name not in self.given}
+
+    def unknown(self, name: str) -> DataError:
+        names = {text.casefold(): text for text in self._labels}
+        close = difflib.get_close_matches(name.casefold(), names, n=1)
+        hint = (
+            f"Did you mean {names[close[0]]!r}?"
+            if close
+            else f"It has {listing(names.values(), 12)}."
+        )
+        return DataError(
+            f"the data has no column {name!r}. {hint} Correct the name or add the column."
+        )
+
+    def _label_of(self, name: str) -> Any:
+        labels = self._labels.get(_normal(name), [])
+        if not labels:
+            raise self.unknown(name)
+        if len(labels) > 1:
+            raise DataError(f"the data has {len(labels)} columns named {name!r}. Keep one.")
+        return labels[0]
+
+    def _array(self, name: str) -> Any:
+        if name in self.given:
+            return self.given[name]
+        if name not in self._arrays:
+            self._arrays[name] = as_array(self._source[self._label_of(name)], copy=True)
+        return self._arrays[name]
+
+    def _aligned(self, name: str, values: Any) -> Any:
         if np.ndim(values) == 0:
             values = np.full(len(self), values)
         if np.ndim(values) != 1 or len(values) != len(self):
@@ -75,51 +146,7 @@ class Table:
                     "pass its .to_numpy() to match rows by position."
                 )
             values = values.reindex(self.index)
-        return read_column(name, values)
-
-    def missing(self, names: Iterable[str]) -> Array:
-        """The rows in which any of these columns is missing."""
-        gaps = np.zeros(len(self), dtype=bool)
-        for name in names:
-            if (own := self[name].missing) is not None:
-                gaps |= own
-        return gaps
-
-    def label(self, position: int) -> Any:
-        return self.index[position : position + 1].tolist()[0]
-
-    def frame(self) -> Any:
-        """The user's frame or, in a loaded fit, the columns that were saved."""
-        if self._source is not None:
-            return self._source
-        columns = {name: column.series() for name, column in self.columns.items()}
-        return pd.DataFrame(columns).set_axis(self.index)
-
-    def unknown(self, name: str) -> DataError:
-        names = {text.strip().casefold(): text for text in [*self._labels, *self.columns]}
-        close = difflib.get_close_matches(name.casefold(), names, n=1)
-        hint = (
-            f"Did you mean {names[close[0]]!r}?"
-            if close
-            else f"It has {listing(names.values(), 12)}."
-        )
-        return DataError(
-            f"the data has no column {name!r}. {hint} Correct the name or add the column."
-        )
-
-    def _read(self, name: str) -> Any:
-        labels = self._labels.get(_normal(name), [])
-        if not labels:
-            raise self.unknown(name)
-        if len(labels) > 1:
-            raise DataError(f"the data has {len(labels)} columns named {name!r}. Keep one.")
-        series = self._source[labels[0]]
-        if isinstance(series, pd.Series):
-            return series
-        # A polars Enum carries its order of categories outside its values.
-        if type(series.dtype).__name__ == "Enum":
-            return pd.Categorical(series.to_numpy(), list(series.dtype.categories))
-        return series.to_numpy()
+        return as_array(values, copy=True)
 
 
 class Subset:
@@ -136,9 +163,53 @@ class Subset:
             self._columns[name] = self.table[name].take(self.positions)
         return self._columns[name]
 
+    def where(self, keep: Array) -> Subset:
+        """Those of these rows that `keep` marks."""
+        if keep.all():
+            return self
+        mask = self.mask.copy()
+        mask[self.mask] = keep
+        return Subset(self.table, mask)
+
     def label(self, row: int) -> Any:
         """The user's index label of one of these rows."""
         return self.table.label(int(row if self.positions is None else self.positions[row]))
+
+
+def as_array(values: Any, copy: bool = False) -> Any:
+    """A column of pandas, polars or Arrow, or a sequence, as a NumPy or pandas array."""
+    if not isinstance(values, pd.Series | np.ndarray):
+        if type(getattr(values, "dtype", None)).__name__ == "Enum":
+            # polars keeps an Enum's order outside its values.
+            return pd.Categorical(values.to_numpy(), list(values.dtype.categories), ordered=True)
+        if hasattr(values, "to_pylist"):
+            values = values.to_pandas(integer_object_nulls=True)
+        elif hasattr(values, "to_arrow"):
+            values = values.to_numpy()
+        else:
+            values = pd.Series(values)
+    if getattr(getattr(values.dtype, "pyarrow_dtype", None), "ordered", False):
+        values = values.array.__arrow_array__().to_pandas()
+    if isinstance(values.dtype, np.dtype):
+        values = values.to_numpy() if isinstance(values, pd.Series) else values
+    else:
+        values = values.array
+    return values.copy() if copy else values
+
+
+def _frame_of(data: Mapping[Any, Any]) -> pd.DataFrame:
+    if sheets := [name for name, value in data.items() if isinstance(value, pd.DataFrame)]:
+        raise DataError(
+            f"data holds several frames, such as a workbook's sheets: {listing(sheets)}. "
+            f"Pass one, as in data[{sheets[0]!r}]."
+        )
+    one_row = all(np.ndim(value) == 0 and not isinstance(value, Mapping) for value in data.values())
+    try:
+        return pd.DataFrame([data] if one_row else data)
+    except ValueError as error:
+        raise DataError(
+            f"data is not a table: {brief(error)}. Give each column one value per row."
+        ) from None
 
 
 def _normal(label: Any) -> str:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pqstats.checks import check_choice
+from pqstats.data.columns import Column
 from pqstats.data.conditions import Condition, parse_condition
 from pqstats.data.expressions import resolve
-from pqstats.data.formulas import factor_names, parse, parse_stage
+from pqstats.data.formulas import factor_names, parse_model, parse_stage
+from pqstats.data.spelling import with_python_spelling
 from pqstats.data.table import Table
+from pqstats.data.text import folded, value_of
 from pqstats.design.spec import Spec, StageSpec
 from pqstats.design.time_order import check_time_order
-from pqstats.errors import DataError, located
+from pqstats.errors import DataError, listing, located
 
 MISSING_RULES = ("drop", "raise", "ipw")
 
@@ -50,11 +53,11 @@ def make_spec(
 ) -> Spec:
     check_choice("missing", missing, MISSING_RULES)
     if not isinstance(maximize, bool | np.bool_):
-        raise ValueError(f"maximize must be True or False, not {maximize!r}.")
+        raise ValueError(f"maximize must be True or False, not {listing([maximize])}.")
     formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
     count = len(formulas)
     treats = per_stage("treat", treat, count, optional=False)
-    if not count or len(treats) != count or not all(isinstance(text, str) for text in treats):
+    if not count or len(treats) != count or not all(isinstance(x, str) for x in formulas + treats):
         raise ValueError("formula and treat must have one string for each stage, in time order.")
     if not (isinstance(weights, list | tuple) and len(weights) == count):
         weights = [_column("weights", weights, table)] * count
@@ -67,7 +70,8 @@ def make_spec(
     for index, (who, arms, chances) in enumerate(options):
         place = f"stage {index + 1}"
         with located(place.capitalize()):
-            stage = _stage(formulas[index], treats[index], table, namespace)
+            with with_python_spelling([formulas[index], treats[index]], table.names):
+                stage = _stage(formulas[index], treats[index], table, namespace)
             stage.weight = _column(f"{place} weights", weights[index], table)
             stage.eligible = read_condition(f"{place} eligible", who, table, namespace)
             _set_available(stage, arms, table, namespace)
@@ -126,19 +130,17 @@ def _set_available(stage: StageSpec, arms: Any, table: Table, namespace: Any) ->
 def _set_propensity(stage: StageSpec, name: str, value: Any, table: Table, namespace: Any) -> None:
     if value is None:
         return
-    if isinstance(value, pd.DataFrame):
-        # Its columns are named after the arms, or else in the arms' order.
-        arms = set(map(str, table[stage.treatment].series().dropna().convert_dtypes().unique()))
-        columns = {label: value[label] for label in value}
-        value = columns if arms.issuperset(map(str, columns)) else list(columns.values())
+    if hasattr(value, "columns"):
+        value = _by_arm(value, table[stage.treatment])
     if isinstance(value, str) and "~" in value:
-        left, stage.propensity = parse(value)
-        if left and resolve(left[0][0], table, namespace).columns != [stage.treatment]:
-            raise DataError(
-                f"the propensity {value!r} is not about {stage.treatment!r}. Write '~ x'."
-            )
-        for factor in factor_names(stage.propensity):
-            stage.expressions.setdefault(factor, resolve(factor, table, namespace))
+        with with_python_spelling([value], table.names):
+            left, stage.propensity = parse_model(value, [])
+            if left and resolve(left, table, namespace).columns != [stage.treatment]:
+                raise DataError(
+                    f"the propensity {value!r} is not about {stage.treatment!r}. Write '~ x'."
+                )
+            for factor in factor_names(stage.propensity):
+                stage.expressions.setdefault(factor, resolve(factor, table, namespace))
     elif isinstance(value, Mapping):
         stage.probabilities = {
             arm: str(_column(f"{name} {arm}", value[arm], table)) for arm in value
@@ -153,3 +155,25 @@ def _set_propensity(stage: StageSpec, name: str, value: Any, table: Table, names
             "propensity must be a formula such as '~ x', or known probabilities with a number or "
             "column for every arm, such as {'a': 0.25, 'b': 0.75}."
         )
+
+
+def _by_arm(frame: Any, treatment: Column) -> dict[Any, Any] | list[Any]:
+    """A frame's columns of probabilities: by arm if it names the arms, and else in order."""
+    names = list(getattr(frame, "column_names", frame.columns))
+    arms = treatment.labels or treatment.as_categories().labels or []
+    keys = {folded(str(arm)): arm for arm in arms} | {arm: arm for arm in arms}
+    named = [keys.get(x, keys.get(value_of(x), keys.get(folded(str(x))))) for x in names]
+    if None not in named:
+        return {arm: frame[name] for arm, name in zip(named, names)}
+    for name, arm in zip(names, arms):
+        words = [x for x in arms if isinstance(x, str) and folded(x) in _words(str(name))]
+        if words and arm not in words:
+            raise DataError(
+                f"propensity's column {name!r} stands where that of the arm {arm!r} belongs. "
+                f"Name the columns {listing(arms)}."
+            )
+    return [frame[name] for name in names]
+
+
+def _words(name: str) -> list[str]:
+    return re.split(r"[\W_]+", name.casefold())

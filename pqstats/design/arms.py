@@ -28,8 +28,6 @@ class OpenArms:
     def evaluate(self, rows: Subset, n_arms: int) -> tuple[Array, Array]:
         """Which arms (arms, rows) are open, and the rows for which that is known."""
         truth = np.full((n_arms, rows.size), TRUE, dtype=np.int8)
-        for name, levels in self.levels.items():
-            rows[name].recoded(levels)
         for arm, condition in self.conditions.items():
             truth[arm] = condition.truth(rows)
         return truth == TRUE, (truth != UNKNOWN).all(axis=0)
@@ -38,7 +36,7 @@ class OpenArms:
 def read_arms(column: Column) -> Column:
     # Unlike a covariate's, a treatment's near-duplicates are refused even in a Categorical.
     named = [label for label in column.labels or () if label not in text.MAYBE_MISSING]
-    text.check_labels(column.name, named, "rename them if they really are two arms")
+    text.check_labels(column.name, named, named, "rename them if they really are two arms")
     arms = column.as_categories()
     assert arms.labels is not None
     if len(arms.labels) < 2:
@@ -62,7 +60,10 @@ def read_arms(column: Column) -> Column:
 
 
 def arm_position(arm: Any, labels: list[Any], treatment: str) -> int:
+    spelled = [text.value_of(label) for label in labels]
     for position, label in enumerate(labels):
         if label == arm or str(label) == text.tidy(str(arm)):
             return position
+    if not isinstance(arm, str) and spelled.count(arm) == 1:
+        return spelled.index(arm)
     raise DataError(f"{arm!r} is not an arm of {treatment!r}. Use one of {listing(labels)}.")

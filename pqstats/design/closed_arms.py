@@ -1,8 +1,14 @@
-"""Finding from the data which arms were closed to which patients."""
+"""Finding from the data which arms were closed to which patients.
+
+Of N independent units, K got an arm. Had it been open to all, a group of n of them would have
+missed it with the hypergeometric chance C(N - K, n) / C(N, n).
+"""
 
 from __future__ import annotations
 
-from keyword import iskeyword
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import exp, lgamma
 from numbers import Real
 from typing import Any
 
@@ -10,13 +16,31 @@ import numpy as np
 
 from pqstats.arrays import Array
 from pqstats.data.columns import Column
-from pqstats.data.conditions import parse_condition
 from pqstats.data.table import Subset
-from pqstats.design.arms import MAX_ARMS, OpenArms
+from pqstats.data.text import quoted
+from pqstats.design.arms import MAX_ARMS
+from pqstats.grouping import Codes, combine, exact_codes
 
-# An arm that a whole group never got was closed to it, if chance would do that less often than
-# this: after an earlier treatment, in any other group, and where it would leave no choice.
-AFTER_TREATMENT, IN_OTHER_GROUP, LEAVING_NO_CHOICE = 1e-3, 1e-4, 1e-6
+# An arm that a whole group never got was closed to it, if chance would do that less often.
+BEYOND_CHANCE = 1e-6
+
+
+@dataclass
+class Absence:
+    """An arm, by position, that nobody with these `values` of some columns got."""
+
+    arm: int
+    values: dict[str, Any]
+    is_closed: bool  # otherwise chance could explain it
+
+    def exclusion(self, rows: Subset) -> str:
+        """The condition that everyone else meets."""
+        tests = []
+        for name, value in self.values.items():
+            tests.append(f"{quoted(name)} != {value!r}")
+            if rows[name].missing is not None:
+                tests.append(f"{quoted(name)}.isna()")
+        return tests[0] if len(tests) == 1 else f"({' or '.join(tests)})"
 
 
 def is_discrete(column: Column) -> bool:
@@ -25,63 +49,86 @@ def is_discrete(column: Column) -> bool:
     return len(column.labels) <= MAX_ARMS and all(isinstance(x, str | Real) for x in column.labels)
 
 
-def infer_open_arms(
-    arms: Column, rows: Subset, treatments: dict[str, Column], others: dict[str, Column]
-) -> OpenArms:
-    """Close each arm to the groups in which it was never given, beyond chance.
+def find_absences(
+    arms: Column,
+    treatments: dict[str, Column],
+    others: dict[str, Column],
+    clusters: Column | None,
+    known: Array | None,
+) -> list[Absence]:
+    """The arms closed to some group, and then those that are in doubt after an earlier treatment.
 
-    A group is a value of an earlier treatment, of one of the `others` discrete columns, or of
-    the latest treatment and one more column together.
+    A group is a value of an earlier treatment, of one of the `others` discrete columns, or of the
+    latest treatment and one more column together. `known` probabilities (arms, rows) decide
+    where there are any, and otherwise chance does.
     """
-    labels = arms.labels or []
-    columns = {**others, **treatments}
-    codes_of = {name: column.repeats for name, column in columns.items() if column.repeats}
-    groupings: list[tuple[str, ...]] = [(name,) for name in reversed(columns)]
-    for latest in list(treatments)[-1:]:
-        groupings += [(latest, name) for name in columns if name != latest]
-    closed = np.zeros((len(labels), rows.size), dtype=bool)
-    found = OpenArms()
-    clauses: dict[int, list[str]] = {}
-    for names in groupings:
-        parts = [codes_of[name] for name in names]
-        key, size = arms.values, len(labels)
-        for codes, count in parts:
-            key, size = key + size * codes, size * count
-        table = np.bincount(key, minlength=size).reshape(-1, len(labels))
-        if table.all():
+    columns, n_arms = {**others, **treatments}, len(arms.labels or ())
+    closed = np.zeros((n_arms, len(arms.values)), dtype=bool)
+    found, doubtful = [], []
+    for names, arm, inside in _empty_cells(arms, columns, list(treatments)[-1:]):
+        row = int(inside.argmax())
+        values = {name: columns[name].label_at(row) for name in names}
+        if closed[arm, inside].all() or any(x is None or x != x for x in values.values()):
             continue
-        for group, arm in np.argwhere((table == 0) & table.any(axis=1, keepdims=True)).tolist():
-            inside = key // len(labels) == group
-            row = int(inside.argmax())
-            values = [columns[name].label_at(row) for name in names]
-            limit = IN_OTHER_GROUP if np.count_nonzero(table[group]) > 1 else LEAVING_NO_CHOICE
-            if limit == IN_OTHER_GROUP and names[-1] in treatments and len(names) == 1:
-                limit = np.inf if values == [labels[arm]] else AFTER_TREATMENT
+        if known is not None:
+            is_closed = not known[arm, inside].any()
+        else:
             # A group of two columns is judged against those who share either of its values.
-            peers = [codes == codes[row] for codes, _ in parts] if len(parts) > 1 else [True]
-            chance = _chance(arms.values == arm, inside, closed[arm], peers)
-            if chance >= limit or closed[arm, inside].all():
-                continue
+            alike = [columns[name].values == columns[name].values[row] for name in names]
+            peers = [same & ~closed[arm] for same in alike] if len(names) > 1 else [~closed[arm]]
+            chances = (_chance(arms.values, arm, inside, among, clusters) for among in peers)
+            is_closed = max(chances) < BEYOND_CHANCE
+        if is_closed:
             closed[arm] |= inside
-            found.levels.update(
-                {name: columns[name].as_categories().labels or [] for name in names}
-            )
-            clauses.setdefault(arm, []).append(_excluding(names, values))
-    for arm in sorted(clauses):
-        found.conditions[arm] = parse_condition(" and ".join(clauses[arm]), rows.table, {})
-    return found
+            found.append(Absence(arm, values, True))
+        elif known is None and len(names) == 1 and names[0] in treatments:
+            doubtful.append((Absence(arm, values, False), inside))
+    return found + [case for case, inside in doubtful if not closed[case.arm, inside].all()]
 
 
-def _chance(given: Array, inside: Array, closed: Array, peers: list[Any]) -> float:
-    """The chance that nobody inside gets an arm, if it is as likely there as among their peers."""
-    outside = [own & ~inside & ~closed for own in peers]
-    share = min((given[own].mean() for own in outside if own.any()), default=0.0)
-    return float((1 - share) ** np.count_nonzero(inside & ~closed))
+def codes_of(column: Column) -> Codes:
+    """Codes from 0 for a column's values, of which a missing one is the first."""
+    codes, count = column.repeats or exact_codes(column.values)
+    return (codes, count) if column.missing is None else (codes + 1, count + 1)
 
 
-def _excluding(names: tuple[str, ...], values: list[Any]) -> str:
-    spelled = [
-        name if name.isidentifier() and not iskeyword(name) else f"`{name}`" for name in names
-    ]
-    tests = [f"{name} != {value!r}" for name, value in zip(spelled, values)]
-    return tests[0] if len(tests) == 1 else f"({' or '.join(tests)})"
+def _empty_cells(
+    arms: Column, columns: dict[str, Column], latest: list[str]
+) -> Iterator[tuple[tuple[str, ...], int, Array]]:
+    """The columns that make a group, an arm that it never got, and its rows."""
+    n_arms, codes = len(arms.labels or ()), {name: codes_of(c) for name, c in columns.items()}
+    groupings: list[tuple[str, ...]] = [(name,) for name in reversed(columns)]
+    groupings += [(last, name) for last in latest for name in columns if name != last]
+    for names in groupings:
+        key: Array = arms.values
+        size = n_arms
+        for values, count in (codes[name] for name in names):
+            key, size = key + size * values, size * count
+        table = np.bincount(key, minlength=size).reshape(-1, n_arms)
+        if not table.all():
+            for group, arm in np.argwhere((table == 0) & table.any(axis=1, keepdims=True)).tolist():
+                yield names, arm, key // n_arms == group
+
+
+def _chance(arms: Array, arm: int, inside: Array, among: Array, clusters: Column | None) -> float:
+    """The chance that nobody `inside` gets `arm`, if it is spread at random `among` these rows."""
+    arms, inside = arms[among], inside[among]
+    units = np.ones(len(arms))
+    if clusters is not None:
+        units = _share_of_unit(arms, arm, inside, codes_of(clusters)[0][among])
+    total, got, group = units.sum(), units @ (arms == arm), units @ inside
+    log_chance = lgamma(total - got + 1) - lgamma(total - got - group + 1)
+    return exp(log_chance - lgamma(total + 1) + lgamma(total - group + 1))
+
+
+def _share_of_unit(arms: Array, arm: int, inside: Array, cluster: Array) -> Array:
+    """Each row's share of an independent unit.
+
+    A cluster's patients in the group, or out of it, make one unit. They count one by one only
+    where the cluster shows that they were assigned so: they differ in arm, and it used this one.
+    """
+    part, count = combine([(cluster, int(cluster.max()) + 1), (inside, 2)], len(arms))
+    sizes = np.bincount(part, minlength=count)
+    with_same_arm = combine([(part, count), (arms, MAX_ARMS)], len(arms))[0]
+    differ = np.bincount(with_same_arm)[with_same_arm] < sizes[part]
+    return np.where(differ & (np.bincount(cluster, arms == arm) > 0)[cluster], 1.0, 1 / sizes[part])

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from pqstats.arrays import Array
-from pqstats.data.columns import Column
+from pqstats.data.expressions import Expression, missing_any
 from pqstats.data.factors import Factor
 from pqstats.data.formulas import Term, factor_names
 from pqstats.data.matrices import lay_out
-from pqstats.data.table import Subset, Table
+from pqstats.data.table import Subset
+from pqstats.data.text import value_of
 from pqstats.design.arms import OpenArms
-from pqstats.errors import DataError
+from pqstats.errors import DataError, warn
 from pqstats.estimation.arms import ArmCoding
 
 
@@ -60,43 +61,67 @@ class StageCoder:
     def continuous(self) -> bool:
         return not all(self.tailoring_values.values())
 
-    def encode(self, table: Table, within: Array | None = None, with_main: bool = False) -> Encoded:
-        """Encode new data, or the study's own rows where `within` marks them."""
-        term_lists = [self.tailoring, self.main] if with_main else [self.tailoring]
-        usable = ~table.missing(self._columns(*term_lists)) if within is None else within.copy()
-        is_open, known = self.open_arms.evaluate(Subset(table, usable), len(self.arms))
+    @property
+    def expressions(self) -> list[Expression]:
+        tests = [test for rule in self.open_arms.conditions.values() for test in rule.tests]
+        return [factor.expression for factor in self.factors.values()] + tests
+
+    def columns(self, with_main: bool) -> list[str]:
+        """The columns that encoding reads."""
+        factors = self._factors(with_main).values()
+        return self.tailoring_columns + [x for factor in factors for x in factor.expression.columns]
+
+    def encode_new(self, rows: Subset, with_main: bool = False) -> Encoded:
+        """Encode those of some new rows that have every input."""
+        factors = self._factors(with_main)
+        leaves = [leaf for rule in self.open_arms.conditions.values() for leaf in rule.leaves]
+        unfixed = [name for name, factor in factors.items() if not factor.by_row]
+        for name in unfixed + [leaf.text for leaf in leaves if not leaf.by_row]:
+            raise DataError(
+                f"{name!r} depends on the other rows, so it would mean something else on new "
+                "data. Refit with center() or standardize(), or with a fixed number in its place."
+            )
+        gaps = missing_any([factor.expression for factor in factors.values()], rows.table)
+        rows = rows.where(~gaps[rows.mask])
+        for name, levels in self.open_arms.levels.items():
+            rows[name].recoded(levels)
+        return self.encode(rows, with_main)
+
+    def encode(self, rows: Subset, with_main: bool = False) -> Encoded:
+        """Encode rows that have every term's inputs, without those that can have no answer."""
+        is_open, known = self.open_arms.evaluate(rows, len(self.arms))
         known &= is_open.any(axis=0)
-        usable[usable] = known
-        rows = Subset(table, usable)
+        rows, is_open = rows.where(known), is_open.compress(known, axis=1)
         if not rows.size:
             main = np.empty((len(self.main_names), 0))
-            return Encoded(rows, np.empty((len(self.tailoring_names), 0)), is_open[:, :0], main)
-        columns = {
-            name: self._evaluate(name, rows, within is None) for name in factor_names(*term_lists)
-        }
-        layouts = lay_out(columns, *term_lists)
+            return Encoded(rows, np.empty((len(self.tailoring_names), 0)), is_open, main)
+        columns = {}
+        for name, factor in self._factors(with_main).items():
+            columns[name], inside = factor.evaluate_in_range(rows)
+            if not inside.all():
+                warn(
+                    f"{np.count_nonzero(~inside):,} of {rows.size:,} rows lie outside the range of "
+                    f"{name!r} and get no answer; the first is {rows.label(int(inside.argmin()))!r}"
+                    ". Refit with wider lower_bound and upper_bound, or with cr().",
+                    UserWarning,
+                )
+                return self.encode(rows.where(inside), with_main)
+        layouts = lay_out(columns, self.tailoring, *([self.main] if with_main else []))
         main = np.empty((0, rows.size))
         if with_main:
             main = layouts[1].matrix(rows.size)
             if layouts[1].names != self.main_names:
                 main = main[[layouts[1].names.index(name) for name in self.main_names]]
-        return Encoded(rows, layouts[0].matrix(rows.size), is_open.compress(known, axis=1), main)
+        return Encoded(rows, layouts[0].matrix(rows.size), is_open, main)
 
-    def _columns(self, *term_lists: list[Term]) -> list[str]:
-        expressions = [self.factors[name].expression for name in factor_names(*term_lists)]
-        return [column for expression in expressions for column in expression.columns]
-
-    def _evaluate(self, name: str, rows: Subset, is_new: bool) -> Column:
-        if is_new and not self.factors[name].by_row:
-            raise DataError(
-                f"{name!r} depends on the other rows, so it would mean something else on new "
-                "data. Refit with center() or standardize(), or with a fixed number in its place."
-            )
-        return self.factors[name].evaluate(rows)
+    def _factors(self, with_main: bool) -> dict[str, Factor]:
+        names = factor_names(self.tailoring, self.main if with_main else [])
+        return {name: self.factors[name] for name in names}
 
 
 def effect_names(treatment: str, arms: list[Any], tailoring_names: list[str]) -> list[str]:
-    codes = [treatment] if arms == [-1, 1] else [f"{treatment}[S.{arm}]" for arm in arms[1:]]
+    is_sign = [value_of(arm) for arm in arms] == [-1, 1]
+    codes = [treatment] if is_sign else [f"{treatment}[S.{arm}]" for arm in arms[1:]]
     return [
         code if name == "Intercept" else f"{code}:{name}"
         for name in tailoring_names

@@ -11,6 +11,9 @@ from pqstats.errors import DataError, listing
 from pqstats.estimation.arms import ArmCoding
 from pqstats.estimation.basis import dependencies
 
+# A part of a combination of columns that is this small beside the largest is rounding error.
+NEGLIGIBLE = 1e-6
+
 
 def identified_columns(
     factor: Array, data: StageData, coding: ArmCoding, tailoring: Array, is_open: Array
@@ -27,14 +30,18 @@ def identified_columns(
     rank[:n_main] = [term in data.spec.joined for term in data.main.terms]
     # Of collinear columns the last is blamed, so the user's own main effects go first.
     order = np.argsort(rank, kind="stable")
-    aliased = {order[j]: own[order.argsort()] for j, own in dependencies(factor[:, order]).items()}
+    aliased = {
+        order[j]: weights[order.argsort()] for j, weights in dependencies(factor[:, order]).items()
+    }
     for index, combination in aliased.items():
         psi = combination[None, n_main:]
         change = np.abs(coding.half_effects(tailoring, psi)[0])
-        matters = change.max() > 1e-8 * np.abs(psi).max() * np.abs(tailoring).max()
-        only_closed = matters and (change * coding.open_pairs(is_open)).max() < 1e-6 * change.max()
+        # Each coefficient is set against its own column, so that units do not matter.
+        largest = (np.abs(psi).reshape(len(tailoring), -1).T * np.abs(tailoring).max(axis=1)).max()
+        among_open = (change * coding.open_pairs(is_open)).max()
+        only_closed = change.max() > NEGLIGIBLE * largest and among_open < NEGLIGIBLE * change.max()
         shares = np.abs(combination) * np.linalg.norm(factor, axis=0)
-        involved = [j for j in np.flatnonzero(shares > 1e-6 * shares.max()) if j != index]
+        involved = [j for j in np.flatnonzero(shares > NEGLIGIBLE * shares.max()) if j != index]
         if not (only_closed or rank[index] == 1):
             raise _collinear(names[index], [names[j] for j in involved], index >= n_main)
     return np.delete(np.arange(len(names)), list(aliased))

@@ -12,30 +12,36 @@ from pqstats.data.factors import learn
 from pqstats.data.formulas import MAX_TERMS, factor_names
 from pqstats.data.matrices import lay_out, width
 from pqstats.data.table import Subset
+from pqstats.data.text import quoted
 from pqstats.design.arms import MAX_ARMS, OpenArms, arm_position, read_arms
-from pqstats.design.closed_arms import infer_open_arms, is_discrete
-from pqstats.design.spec import StageSpec
+from pqstats.design.closed_arms import Absence, find_absences, is_discrete
+from pqstats.design.spec import Spec
 from pqstats.errors import DataError, listing
 from pqstats.grouping import Codes
 
 # Rows times terms at one stage: 8 GB of numbers.
 MAX_VALUES = 10**9
+# Probabilities are often typed to two digits, as 0.33 for each of three arms.
+ROUNDED_BY = 0.0051
 
 
 class StageData:
-    """A stage's factors, arms and open arms on `rows`. `earlier` names the earlier treatments."""
+    """Stage `number`'s factors, arms and open arms on `rows`."""
 
-    def __init__(self, spec: StageSpec, rows: Subset, earlier: list[str]) -> None:
-        self.spec, self.rows = spec, rows
+    def __init__(self, model: Spec, number: int, rows: Subset) -> None:
+        self._model, self._number = model, number
+        self.spec, self.rows = model.stages[number - 1], rows
+        spec = self.spec
         self.arms = read_arms(rows[spec.treatment])
         self.labels = self.arms.labels or []
         learned = {name: learn(expression, rows) for name, expression in spec.expressions.items()}
         self.factors = {name: pair[0] for name, pair in learned.items()}
         self.columns = {name: pair[1] for name, pair in learned.items()}
+        self._check_levels()
         self.main, self.tailoring = lay_out(self.columns, spec.main, spec.tailoring)
         self._check_size()
         self.known = self._known_probabilities()
-        self.open_arms = self._open_arms(earlier)
+        self.open_arms = self._open_arms()
         self.is_open = self._evaluate_open_arms()
 
     def codes(self, tailoring_only: bool = False) -> list[Codes] | None:
@@ -55,6 +61,30 @@ class StageData:
         deciding = [name for rule in self.open_arms.conditions.values() for name in rule.columns]
         names = self.spec.columns_of(self.spec.tailoring) + deciding
         return {name: self.rows[name].few_values() for name in names}
+
+    def open_arms_of(self, rows: Subset, given: Array) -> Array:
+        """Which arms (arms, rows) were open to these rows. The arm `given` must be one."""
+        is_open = self.open_arms.evaluate(rows, len(self.labels))[0]
+        was_open = is_open[given, np.arange(rows.size)]
+        if not was_open.all():
+            row = int(was_open.argmin())
+            arm = int(given[row])
+            raise DataError(
+                f"row {rows.label(row)!r} has {self.spec.treatment} = {self.labels[arm]!r}, "
+                f"which is open only if {self.open_arms.conditions[arm].text}. Correct the row or "
+                "available."
+            )
+        return is_open
+
+    def _check_levels(self) -> None:
+        """A factor with one level would make no column, and so vanish."""
+        spec = self.spec
+        for name in factor_names(spec.main, spec.tailoring, spec.propensity or []):
+            if len(levels := self.columns[name].labels or ()) == 1:
+                raise DataError(
+                    f"the term {name!r} is constant: it is {listing(levels)} in every row used. "
+                    "Correct it, or remove it."
+                )
 
     def _check_size(self) -> None:
         terms = len(self.main.names) + len(self.tailoring.names) * (len(self.labels) - 1)
@@ -91,8 +121,7 @@ class StageData:
         names = self._probability_columns()
         known = np.array([self.rows[name].as_numbers().values for name in names], dtype=float)
         given = known[self.arms.values, np.arange(self.rows.size)]
-        # Probabilities are often typed to two digits, as 0.33 for each of three arms.
-        good = (known >= 0).all(axis=0) & (np.abs(known.sum(axis=0) - 1) < 0.0051 * len(known))
+        good = (known >= 0).all(axis=0) & (np.abs(known.sum(axis=0) - 1) < ROUNDED_BY * len(known))
         if not (good & (given > 0)).all():
             row = int((good & (given > 0)).argmin())
             raise DataError(
@@ -102,51 +131,74 @@ class StageData:
             )
         return known / known.sum(axis=0)
 
-    def _open_arms(self, earlier: list[str]) -> OpenArms:
-        spec = self.spec
+    def _open_arms(self) -> OpenArms:
+        spec, table = self.spec, self.rows.table
         if spec.available is not None:
             position = {
                 arm: arm_position(arm, self.labels, spec.treatment) for arm in spec.available
             }
             return OpenArms({position[arm]: rule for arm, rule in spec.available.items()})
-        names = [] if self.known is None else self._probability_columns()
-        if self.known is not None and not any(name.startswith("<") for name in names):
-            never = np.flatnonzero((self.known == 0).any(axis=1)).tolist()
-            table = self.rows.table
-            return OpenArms(
-                {arm: parse_condition(f"`{names[arm]}` > 0", table, {}) for arm in never}
-            )
-        treatments = {
-            name: self.rows[name].as_categories()
-            if self.rows[name].repeats is None
-            else self.rows[name]
-            for name in earlier
-            if self.rows[name].missing is None
-        }
+        if self.known is not None:
+            names = self._probability_columns()
+            closed = np.flatnonzero((self.known == 0).any(axis=1)).tolist()
+            # Probabilities from beside the frame cannot be read for a new patient.
+            if not any(names[arm] in table.given for arm in closed):
+                texts = {arm: f"{quoted(names[arm])} > 0" for arm in closed}
+                return OpenArms({k: parse_condition(text, table, {}) for k, text in texts.items()})
+        absences = self._absences()
+        if not all(absence.is_closed for absence in absences):
+            raise self._in_doubt(absences)
+        names = [name for absence in absences for name in absence.values]
+        return OpenArms(
+            {k: parse_condition(text, table, {}) for k, text in self._conditions(absences).items()},
+            {name: self.rows[name].as_categories().labels or [] for name in names},
+        )
+
+    def _absences(self) -> list[Absence]:
+        spec, groups = self.spec, self._model.groups
+        earlier = [stage.treatment for stage in self._model.stages[: self._number - 1]]
         # A confounder that fixes the treatment is separation, which must not pass unnoticed.
         confounders = spec.columns_of(spec.propensity or [])
         others = {
-            expression.columns[0]: self.columns[name]
+            expression.columns[0]: self.rows[expression.columns[0]]
             for name, expression in spec.expressions.items()
             if expression.is_column
             and expression.columns[0] not in confounders
             and is_discrete(self.columns[name])
         }
-        return infer_open_arms(self.arms, self.rows, treatments, others)
+        treatments = {name: self.rows[name] for name in earlier}
+        clusters = None if groups is None else self.rows[groups]
+        return find_absences(self.arms, treatments, others, clusters, self.known)
+
+    def _conditions(self, absences: list[Absence]) -> dict[int, str]:
+        return {
+            arm: " and ".join(case.exclusion(self.rows) for case in absences if case.arm == arm)
+            for arm in sorted({absence.arm for absence in absences})
+        }
+
+    def _in_doubt(self, absences: list[Absence]) -> DataError:
+        def argument(closed: list[Absence]) -> str:
+            entries = [
+                None if given is None else {arm: rule.text for arm, rule in given.items()}
+                for given in (stage.available for stage in self._model.stages)
+            ]
+            conditions = self._conditions(closed).items()
+            entries[self._number - 1] = {self.labels[arm]: text for arm, text in conditions}
+            return f"available={entries}"
+
+        doubt = next(absence for absence in absences if not absence.is_closed)
+        ((name, value),) = doubt.values.items()
+        return DataError(
+            f"nobody got {self.spec.treatment} = {self.labels[doubt.arm]!r} after {name} = "
+            f"{value!r}, and the study is too small to tell design from chance.\n"
+            f"If that is by design, pass {argument(absences)}\n"
+            f"If it is by chance, pass {argument([case for case in absences if case.is_closed])}"
+        )
 
     def _evaluate_open_arms(self) -> Array | None:
         if not self.open_arms.conditions and self.known is None:
             return None
-        is_open = self.open_arms.evaluate(self.rows, len(self.labels))[0]
-        was_open = is_open[self.arms.values, np.arange(self.rows.size)]
-        if not was_open.all():
-            row = int(was_open.argmin())
-            arm = int(self.arms.values[row])
-            raise DataError(
-                f"row {self.rows.label(row)!r} has {self.spec.treatment} = {self.labels[arm]!r}, "
-                f"which is open only if {self.open_arms.conditions[arm].text}. Correct the row or "
-                "available."
-            )
+        is_open = self.open_arms_of(self.rows, self.arms.values)
         if self.known is not None and (is_open != (self.known > 0)).any():
             raise DataError(
                 "an arm's known probability must be 0 just where that arm is closed. Say where "

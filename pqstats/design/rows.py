@@ -8,19 +8,27 @@ import numpy as np
 
 from pqstats.arrays import Array
 from pqstats.data.conditions import FALSE, TRUE, UNKNOWN
+from pqstats.data.expressions import Expression, missing_any
 from pqstats.data.table import Subset, Table
+from pqstats.data.text import quoted
 from pqstats.design.spec import Spec, StageSpec
 from pqstats.errors import DataError, listing, located
+
+# The steps of one stage's record, in time order.
+STEPS = ("design", "eligibility", "covariates", "treatment", "reward")
 
 
 @dataclass
 class Gap:
-    """The rows that lack one step of their record. `kind` orders the steps within a stage."""
+    """The rows that lack one step of their record."""
 
     stage: int
-    kind: str  # "design", "eligibility", "covariates", "treatment" or "reward"
+    kind: str  # one of STEPS
     columns: list[str]
     rows: Array
+
+    def is_before_reward(self, stage: int) -> bool:
+        return self.stage < stage or (self.stage == stage and self.kind != "reward")
 
 
 @dataclass
@@ -28,6 +36,11 @@ class Rows:
     eligible: list[Array]  # per stage, over the whole table
     gaps: list[Gap]  # in time order, and only those with rows
     complete: Array
+
+    def treated(self, stage: int) -> Array:
+        """The rows whose record is whole up to this stage's treatment, and that had a choice."""
+        gaps = [gap.rows for gap in self.gaps if gap.is_before_reward(stage)]
+        return self.eligible[stage - 1] & ~np.any(gaps, axis=0)
 
     def describe_gaps(self, table: Table) -> str:
         counts: dict[str, str] = {}
@@ -41,7 +54,7 @@ class Rows:
 def find_rows(spec: Spec, table: Table) -> Rows:
     if not len(table):
         raise DataError("The data has no rows. Check how it was read or filtered.")
-    everyone = Subset(table, np.ones(len(table), dtype=bool))
+    everyone = table.everyone()
     design = [name for name in (spec.groups, spec.stages[0].weight) if name]
     gaps = [Gap(1, "design", design, table.missing(design))]
     eligible: list[Array] = []
@@ -49,7 +62,7 @@ def find_rows(spec: Spec, table: Table) -> Rows:
         with located(f"Stage {number}"):
             who = everyone.mask
             if stage.eligible is not None:
-                truth = _eligibility(stage, everyone, eligible, spec.final_columns)
+                truth = _eligibility(stage, everyone, eligible, spec.final_reward)
                 who = truth == TRUE
                 gaps.append(Gap(number, "eligibility", stage.eligible.columns, truth == UNKNOWN))
             eligible.append(who)
@@ -76,7 +89,7 @@ def find_rows(spec: Spec, table: Table) -> Rows:
 
 
 def _eligibility(
-    stage: StageSpec, everyone: Subset, earlier: list[Array], outcome: list[str]
+    stage: StageSpec, everyone: Subset, earlier: list[Array], outcome: Expression
 ) -> Array:
     assert stage.eligible is not None
     truth = stage.eligible.truth(everyone)
@@ -89,19 +102,25 @@ def _eligibility(
     unknown = truth == UNKNOWN
     if unknown.any() and not (truth == FALSE).any():
         untreated = everyone.table.missing([stage.treatment])
-        if (untreated & unknown & ~everyone.table.missing(outcome)).any():
+        if (untreated & unknown & ~outcome.missing(everyone.table)).any():
             raise DataError(
                 f"eligible={stage.eligible.text!r} is never false, but missing for "
                 f"{np.count_nonzero(unknown):,} patients, some with an outcome and no treatment. "
                 f"If they were given no choice, fill in {listing(stage.eligible.columns)} or use "
-                f"eligible='{stage.treatment}.notna()'; otherwise remove those rows."
+                f"{_has_treatment(stage)}; otherwise remove those rows."
             )
     return truth
 
 
+def _has_treatment(stage: StageSpec) -> str:
+    return repr(f"{quoted(stage.treatment)}.notna()")
+
+
 def _stage_gaps(number: int, stage: StageSpec, table: Table, who: Array) -> list[Gap]:
-    before = stage.covariates + ([stage.weight] if stage.weight else [])
-    lacking = table.missing(before) & who
+    terms = list(stage.expressions.values())
+    before = stage.probability_columns + ([stage.weight] if stage.weight else [])
+    lacking = (table.missing(before) | missing_any(terms, table)) & who
+    before = [name for term in terms for name in term.required] + before
     for condition in (stage.available or {}).values():
         before = before + condition.columns
         lacking[who] |= condition.truth(Subset(table, who)) == UNKNOWN
@@ -110,9 +129,7 @@ def _stage_gaps(number: int, stage: StageSpec, table: Table, who: Array) -> list
         Gap(number, "treatment", [stage.treatment], table.missing([stage.treatment]) & who),
     ]
     if stage.reward is not None:
-        gaps.append(
-            Gap(number, "reward", stage.reward.columns, table.missing(stage.reward.columns))
-        )
+        gaps.append(Gap(number, "reward", stage.reward.required, stage.reward.missing(table)))
     return gaps
 
 
@@ -120,18 +137,18 @@ def _check_gap_is_no_design(gap: Gap, spec: Spec, table: Table, eligible: list[A
     """Refuse to drop patients whose values are missing because of the path that they took."""
     stage = spec.stages[gap.stage - 1]
     if gap.kind == "treatment" and gap.stage > 1:
-        has_outcome = ~table.missing(spec.final_columns)
+        has_outcome = ~spec.final_reward.missing(table)
         if stage.eligible is None and spec.missing != "ipw":
             # An earlier stage's reward may be all that a leaver has.
             for reward in filter(None, (s.reward for s in spec.stages[: gap.stage - 1])):
-                has_outcome |= ~table.missing(reward.columns)
+                has_outcome |= ~reward.missing(table)
         untreated = gap.rows & has_outcome
         if untreated.any() and not (stage.eligible and spec.missing == "ipw"):
             raise DataError(
                 f"{np.count_nonzero(untreated):,} patients have an outcome but no treatment in "
                 f"{stage.treatment!r}; the first is row {table.label(int(untreated.argmax()))!r}. "
                 "If they were given no choice at this stage, say who was with eligible, such as "
-                f"eligible=[{'None, ' * (gap.stage - 1)}'{stage.treatment}.notna()'"
+                f"eligible=[{'None, ' * (gap.stage - 1)}{_has_treatment(stage)}"
                 f"{', None' * (len(spec.stages) - gap.stage)}]. If they dropped out or the "
                 "treatment went unrecorded, remove those rows, or give eligible and missing='ipw'."
             )
@@ -141,7 +158,7 @@ def _check_gap_is_no_design(gap: Gap, spec: Spec, table: Table, eligible: list[A
     for number, (earlier, who) in enumerate(zip(spec.stages[: gap.stage], eligible), 1):
         if earlier.eligible is None:
             continue
-        unknown |= earlier.eligible.truth(Subset(table, np.ones(len(table), dtype=bool))) == UNKNOWN
+        unknown |= earlier.eligible.truth(table.everyone()) == UNKNOWN
         outside = ~who & (~unknown if gap.kind == "reward" else eligible[gap.stage - 1])
         names = [name for name in gap.columns if table.missing([name])[outside].all()]
         if outside.any() and names and (gap.kind == "reward" or earlier.treatment in names):

@@ -32,11 +32,15 @@ class StageSpec:
         return list(dict.fromkeys(c for name in names for c in self.expressions[name].columns))
 
     @property
-    def covariates(self) -> list[str]:
-        """The columns that an eligible patient needs before treatment."""
+    def probability_columns(self) -> list[str]:
         known = self.probabilities or []
-        others = list(known.values() if isinstance(known, dict) else known)
-        return self.columns_of(self.main, self.tailoring, self.propensity or []) + others
+        return list(known.values() if isinstance(known, dict) else known)
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that are read before treatment."""
+        terms = self.columns_of(self.main, self.tailoring, self.propensity or [])
+        return terms + self.probability_columns
 
 
 @dataclass
@@ -49,13 +53,12 @@ class Spec:
     @property
     def outcome(self) -> str:
         rewards = filter(None, (stage.reward for stage in self.stages))
-        return " + ".join(own.name if own.code else own.columns[0] for own in rewards)
+        return " + ".join(reward.name if reward.code else reward.columns[0] for reward in rewards)
 
     @property
-    def final_columns(self) -> list[str]:
-        """The columns of the last stage's outcome."""
-        reward = self.stages[-1].reward
-        return reward.columns if reward else []
+    def final_reward(self) -> Expression:
+        assert self.stages[-1].reward is not None
+        return self.stages[-1].reward
 
     @property
     def expressions(self) -> list[Expression]:

@@ -8,14 +8,15 @@ from pqstats.arrays import Array, spread
 from pqstats.data.factors import learn
 from pqstats.data.matrices import lay_out
 from pqstats.data.table import Subset, Table
-from pqstats.design.rows import Gap, Rows
+from pqstats.design.rows import STEPS, Gap, Rows
 from pqstats.design.spec import Spec, StageSpec
 from pqstats.errors import DataError, listing, located
-from pqstats.nuisance.logit import LogitModel, fit_logit
+from pqstats.estimation.trial import Nuisance
+from pqstats.nuisance.logit import fit_logit
+from pqstats.nuisance.weights import Weights
 
-STEPS = ("design", "eligibility", "covariates", "treatment", "reward")
-# So many patients with no chance of staying are a group that nobody can stand for.
-LOST_GROUP = 10
+# So many patients with next to no chance of staying are a group that nobody can stand for.
+LOST_GROUP, NO_CHANCE = 10, 1e-6
 
 
 def enrolled(rows: Rows) -> Array:
@@ -27,12 +28,14 @@ def enrolled(rows: Rows) -> Array:
     return present
 
 
-def fit_dropout(spec: Spec, table: Table, rows: Rows, kept: Array) -> list[LogitModel]:
-    """A logit for each step at which records break off, on everything recorded before it.
+def fit_dropout(
+    spec: Spec, table: Table, rows: Rows, kept: Array, sampling: Array
+) -> list[tuple[Gap, Weights]]:
+    """Weights for each step at which records break off, from a logit on all that came before it.
 
-    Each model's rows are positions among the `kept` rows.
+    They, and the `sampling` weights, are on the rows that `kept` marks.
     """
-    present, models = kept.copy(), []
+    present, steps, stages = kept.copy(), [], tuple(range(len(spec.stages) + 1))
     for gap in rows.gaps:
         at_risk = present.copy()
         if gap.kind in ("covariates", "treatment"):
@@ -42,17 +45,18 @@ def fit_dropout(spec: Spec, table: Table, rows: Rows, kept: Array) -> list[Logit
             continue
         with located(f"Stage {gap.stage}"):
             history = _history(spec, table, rows, gap, at_risk)
-            model = fit_logit(np.flatnonzero(at_risk[kept]), history, stays)
-            lost = np.count_nonzero(~(model.probability[1] > 1e-6))
+            model = fit_logit(at_risk[kept], history, stays, sampling[at_risk[kept]])
+            lost = np.count_nonzero(~(model.probability[1] > NO_CHANCE))
             if lost >= LOST_GROUP:
                 raise DataError(
                     f"{lost:,} patients lack {listing(gap.columns)}, and nobody with a history "
                     "like theirs has it, so weights cannot stand in for them. Simplify the model, "
                     "or leave that group out of the data."
                 )
-        models.append(model)
+        weights = spread(1 / np.where(stays, model.probability[1], 1.0), model.rows, 1)
+        steps.append((gap, Weights(weights, [Nuisance(model.influence, -model.score(), stages)])))
         present &= ~gap.rows
-    return models
+    return steps
 
 
 def _history(spec: Spec, table: Table, rows: Rows, gap: Gap, at_risk: Array) -> Array:
@@ -63,8 +67,8 @@ def _history(spec: Spec, table: Table, rows: Rows, gap: Gap, at_risk: Array) -> 
         if "eligibility" in steps:
             blocks.append(eligible[at_risk][None])
         if "covariates" in steps and (eligible & at_risk).any():
-            own = _stage_history(stage, Subset(table, eligible & at_risk), "treatment" in steps)
-            blocks.append(spread(own, eligible[at_risk]))
+            terms = _stage_history(stage, Subset(table, eligible & at_risk), "treatment" in steps)
+            blocks.append(spread(terms, eligible[at_risk]))
         if "reward" in steps and stage.reward is not None:
             blocks.append(learn(stage.reward, Subset(table, at_risk), numeric=True)[1].values[None])
     return np.vstack(blocks)

@@ -1,83 +1,122 @@
-"""Probabilities of treatment and of staying in the study, with their estimation error."""
+"""The weighted multinomial logit, with the influence of each row on its parameters.
+
+With weights v, arm indicators d and probabilities p, the parameters α solve
+
+    Σᵢ vᵢ sᵢ = 0,    sᵢ = (dᵢ - pᵢ) ⊗ xᵢ    (the first level left out).
+
+Where v comes from earlier models with parameters γ, the equations are stacked, and row i moves α by
+
+    H⁻¹ [vᵢ sᵢ + (Σⱼ vⱼ sⱼ ∂log vⱼ/∂γ') · (its influence on γ)],    H = -Σ vᵢ ∂sᵢ/∂α'.
+"""
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, spread
+from pqstats.arrays import Array, divide, spread
 from pqstats.estimation.basis import orthonormal_span
+from pqstats.estimation.trial import Nuisance
 
 # Information per row, on orthonormal columns, below which a direction is flat.
 FLAT = 1e-7
+# Newton's method stops after a step that could gain less than this log-likelihood per row.
+CONVERGED = 1e-11
+# Under separation each step gains a factor of e, so this many reach CONVERGED with room to spare.
+MAX_STEPS = 100
+# Information per row below which a direction is rounding error, and takes no step.
+ROUNDING = 1e-14
 
 
 @dataclass
 class LogitModel:
-    """A fitted multinomial logit among `levels`, on the study's `rows`."""
+    """A fitted logit among `levels`. `rows` marks its rows among all of the trial's."""
 
     rows: Array
     levels: Array
     x: Array  # (terms, its rows)
+    weight: Array  # (its rows,), of mean 1
     observed: Array  # (levels, its rows) indicators
     probability: Array  # (levels, its rows)
+    weighted_by: Sequence[Nuisance]  # the fitted models behind `weight`
 
-    def derivative(self, by_logit: Array, n_rows: int) -> Array:
+    def derivative(self, by_logit: Array) -> Array:
         """Turn derivatives in each level's logit into derivatives (parameters, all rows)."""
-        mask = np.zeros(n_rows, dtype=bool)
-        mask[self.rows] = True
-        return spread((by_logit[1:, None] * self.x).reshape(-1, len(self.rows)), mask)
+        return spread((by_logit[1:, None] * self.x).reshape(-1, self.x.shape[1]), self.rows)
 
-    def score(self, n_rows: int) -> Array:
+    def score(self) -> Array:
         """The derivative of the log probability of what was observed."""
-        return self.derivative(self.observed - self.probability, n_rows)
+        return self.derivative(self.observed - self.probability)
 
     @cached_property
     def information(self) -> Array:
-        shares, x = self.probability[1:], self.x
-        return np.block(
-            [
-                [(x * (own * ((i == j) - other))) @ x.T for j, other in enumerate(shares)]
-                for i, own in enumerate(shares)
-            ]
-        )
+        return _information(self.x, self.weight, self.probability)
 
     @property
     def separated(self) -> bool:
         """Whether the likelihood is flat in some direction, so that it has no maximum."""
-        return bool(np.linalg.eigvalsh(self.information)[0] < FLAT * len(self.rows))
+        return bool(np.linalg.eigvalsh(self.information)[0] < FLAT * len(self.weight))
 
-    def influence(self, n_rows: int) -> Array:
+    @cached_property
+    def influence(self) -> Array:
+        """(parameters, all rows)"""
+        direct = self.derivative((self.observed - self.probability) * self.weight)
+        stacked = sum((direct @ m.log_slope.T @ m.influence for m in self.weighted_by), direct)
         # A group in which nobody drops out has no information, and needs none.
-        values, vectors = np.linalg.eigh(self.information)
-        inverse = (values > FLAT * len(self.rows)) / np.maximum(values, FLAT)
-        return vectors * inverse @ vectors.T @ self.score(n_rows)
+        return _inverse(self.information, FLAT * len(self.weight)) @ stacked
 
 
-def fit_logit(rows: Array, x: Array, outcome: Array) -> LogitModel:
-    """Fit statsmodels' logit or multinomial logit of `outcome` on the columns `x`."""
-    # Imported here to keep ``import pqstats`` quick.
-    from statsmodels.discrete.discrete_model import Logit, MNLogit
-
-    levels, codes = np.unique(outcome, return_inverse=True)
-    span = orthonormal_span(x)
-    model = (Logit if len(levels) == 2 else MNLogit)(codes, span.T, check_rank=False)
-    # Plain Newton steps break down under separation. Callers judge that, in their own terms.
-    search = {"method": "minimize", "min_method": "trust-exact", "gtol": 1e-11, "maxiter": 100}
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        params = model.fit(disp=False, skip_hessian=True, **search).params
-        fitted = model.predict(params).T
-    probability = np.array([1 - fitted, fitted]) if len(levels) == 2 else fitted
-    return LogitModel(rows, levels, span, codes == np.arange(len(levels))[:, None], probability)
+def fit_logit(
+    rows: Array, x: Array, outcome: Array, weight: Array, weighted_by: Sequence[Nuisance] = ()
+) -> LogitModel:
+    """Fit by Newton's method. Under separation it stops near the limit, for callers to judge."""
+    levels = np.flatnonzero(np.bincount(outcome))
+    x, weight, observed = orthonormal_span(x), weight / weight.mean(), outcome == levels[:, None]
+    size = len(weight)
+    logits = np.zeros(observed.shape)
+    probability, fit = _likelihood(logits, observed, weight)
+    for _ in range(MAX_STEPS):
+        score = (((observed[1:] - probability[1:]) * weight) @ x.T).ravel()
+        step = _inverse(_information(x, weight, probability), ROUNDING * size) @ score
+        change = step.reshape(-1, len(x)) @ x
+        logits[1:] += change
+        # A step that overshoots is halved until it gains.
+        while (tried := _likelihood(logits, observed, weight))[1] < fit - CONVERGED * size:
+            change /= 2
+            logits[1:] -= change
+        probability, fit = tried
+        if score @ step < CONVERGED * size:
+            break
+    return LogitModel(rows, levels, x, weight, observed, probability, weighted_by)
 
 
 def overlap_weights(probability: Array, arm: Array) -> tuple[Array, Array]:
     """Each row's weight (1/p_given) / Σ(1/p), and its log's derivative in each arm's logit."""
-    inverse = np.divide(1.0, probability, out=np.zeros_like(probability), where=probability > 0)
+    inverse = divide(1.0, probability)
     shares = inverse / inverse.sum(axis=0)
     given = arm == np.arange(len(probability))[:, None]
     return shares[arm, np.arange(len(arm))], shares - given
+
+
+def _likelihood(logits: Array, observed: Array, weight: Array) -> tuple[Array, float]:
+    """The probabilities, and the log-likelihood."""
+    shifted = logits - logits.max(axis=0)
+    odds = np.exp(shifted)
+    total = odds.sum(axis=0)
+    return odds / total, float(weight @ ((shifted * observed).sum(axis=0) - np.log(total)))
+
+
+def _information(x: Array, weight: Array, probability: Array) -> Array:
+    shares = list(enumerate(probability[1:]))
+    return np.block(
+        [[(x * (weight * p * ((i == j) - q))) @ x.T for j, q in shares] for i, p in shares]
+    )
+
+
+def _inverse(information: Array, least: float) -> Array:
+    """The inverse in the directions that have more than the `least` information."""
+    values, vectors = np.linalg.eigh(information)
+    return vectors * divide(values > least, values) @ vectors.T

@@ -1,40 +1,69 @@
-"""Each stage's weights: for sampling, for dropout, and from propensities."""
+"""Each stage's weights: for sampling, for dropout, and from propensities.
+
+A probability model is fitted on the population that its weights stand for. Staying is modelled
+under the sampling weights. A propensity is modelled on everyone who got that stage's treatment,
+under the sampling weights and the weights for dropout before it.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
+from operator import mul
 
 import numpy as np
 
 from pqstats.arrays import Array, spread
-from pqstats.data.matrices import lay_out
-from pqstats.data.table import Subset
+from pqstats.data.table import Subset, Table
 from pqstats.design.reading import StageData
 from pqstats.design.rows import Rows
 from pqstats.design.spec import Spec
-from pqstats.errors import DataError, listing, located
+from pqstats.errors import DataError, located
 from pqstats.estimation.trial import Nuisance
-from pqstats.grouping import combine
 from pqstats.nuisance.dropout import fit_dropout
-from pqstats.nuisance.logit import LogitModel, fit_logit, overlap_weights
+from pqstats.nuisance.propensity import Propensity, fit_propensity
+from pqstats.nuisance.weights import Weights
 
 
-@dataclass
-class Propensity:
-    """Each arm's probability on a stage's eligible rows, and the models that gave them."""
+def stage_weights(
+    spec: Spec, table: Table, rows: Rows, kept: Array, data: list[StageData]
+) -> tuple[list[Array | None], list[Nuisance], list[Propensity | None]]:
+    """Weights on the trial's rows, which `kept` marks, or None where they are equal.
 
-    probability: Array  # (arms, rows), 0 where closed
-    arm: Array  # (rows,)
-    models: list[LogitModel]  # one for each set of open arms
+    The first weights are those of the regime's value, and the rest are the stages'.
+    """
+    steps = []
+    with located("Stage 1"):
+        sampling = _sampling(spec.stages[0].weight, table, kept, kept)
+    if spec.missing == "ipw":
+        steps = fit_dropout(spec, table, rows, kept, _product(sampling, kept).values)
+    staying = [weights for _, weights in steps]
+    found = [_scaled(sampling + staying, rows.complete, kept)]
+    nuisances = [nuisance for weights in staying for nuisance in weights.nuisances]
+    propensities: list[Propensity | None] = []
+    for number, stage in enumerate(data, 1):
+        with located(f"Stage {number}"):
+            treated, propensity = stage.rows.mask, None
+            if stage.spec.propensity is not None:
+                treated = kept & rows.treated(number)
+            factors = _sampling(stage.spec.weight, table, treated, kept)
+            if stage.spec.propensity is not None:
+                before = [weights for gap, weights in steps if gap.is_before_reward(number)]
+                population = _product(factors + before, kept)
+                propensity = fit_propensity(stage, Subset(table, treated), kept, population)
+            elif stage.known is not None:
+                propensity = Propensity(stage.known, stage.arms.values, [])
+        if propensity is not None:
+            factors.append(propensity.weights(number, stage.rows.mask[kept]))
+            nuisances += factors[-1].nuisances
+        found.append(_scaled(factors + staying, stage.rows.mask, kept))
+        propensities.append(propensity)
+    return found, nuisances, propensities
 
-    @property
-    def given(self) -> Array:
-        """Each row's probability of the arm that it got."""
-        return self.probability[self.arm, np.arange(len(self.arm))]
 
-
-def _sampling_weights(name: str, rows: Subset) -> Array:
+def _sampling(name: str | None, table: Table, mask: Array, kept: Array) -> list[Weights]:
+    if name is None:
+        return []
+    rows = Subset(table, mask)
     weights = rows[name].as_numbers().values.astype(float)
     bad = ~(np.isfinite(weights) & (weights > 0))
     if bad.any():
@@ -43,70 +72,16 @@ def _sampling_weights(name: str, rows: Subset) -> Array:
             f"the weight {name!r} is {weights[row]:g} in row {rows.label(row)!r}. Weights must be "
             "positive and finite: correct it, or remove rows that are not in the sample."
         )
-    return weights
+    return [Weights(spread(weights, mask[kept]))]
 
 
-def find_propensity(data: StageData) -> Propensity | None:
-    terms, size = data.spec.propensity, data.rows.size
-    if terms is None:
-        return None if data.known is None else Propensity(data.known, data.arms.values, [])
-    layout = lay_out(data.columns, terms)[0]
-    is_open = (
-        np.ones((len(data.labels), size), dtype=bool) if data.is_open is None else data.is_open
-    )
-    pattern, n_patterns = combine([(arm, 2) for arm in is_open], size)
-    found = Propensity(is_open.astype(float), data.arms.values, [])
-    for rows in (np.flatnonzero(pattern == code) for code in range(n_patterns)):
-        arms = np.flatnonzero(is_open[:, rows[0]])
-        if len(arms) < 2:
-            continue
-        given = data.arms.values[rows]
-        if len(np.unique(given)) == len(arms):
-            model = fit_logit(rows, layout.matrix(size, rows), given)
-            if not model.separated:
-                found.probability[arms[:, None], rows] = model.probability
-                found.models.append(model)
-                continue
-        raise DataError(
-            f"separation in the propensity model: {listing(data.spec.columns_of(terms))} predict "
-            f"{data.spec.treatment!r} perfectly for some patients, so their arms cannot be "
-            "compared. Remove or merge the term at fault, or leave those patients out with "
-            "eligible or available."
-        )
-    return found
+def _product(factors: list[Weights], kept: Array) -> Weights:
+    return reduce(mul, factors) if factors else Weights(np.ones(np.count_nonzero(kept)))
 
 
-def stage_weights(
-    spec: Spec,
-    rows: Rows,
-    kept: Array,
-    eligible: list[Array],
-    complete: Subset,
-    data: list[StageData],
-    propensities: list[Propensity | None],
-) -> tuple[list[Array | None], list[Nuisance]]:
-    """Each stage's weights on the trial's rows, or None where they are equal."""
-    size = len(eligible[0])
-    staying, nuisances = None, []
-    if spec.missing == "ipw":
-        for model in fit_dropout(spec, complete.table, rows, kept):
-            staying = np.ones(size) if staying is None else staying
-            staying[model.rows] /= np.where(model.observed[1], model.probability[1], 1.0)
-            stages = tuple(range(len(eligible)))
-            nuisances.append(Nuisance(model.influence(size), -model.score(size), stages))
-    weights: list[Array | None] = []
-    for index, who in enumerate(eligible):
-        factors = [] if staying is None else [staying[who]]
-        if name := spec.stages[max(index - 1, 0)].weight:
-            with located(f"Stage {max(index, 1)}"):
-                factors.append(_sampling_weights(name, data[index - 1].rows if index else complete))
-        if index and (propensity := propensities[index - 1]):
-            overlap, slope = overlap_weights(propensity.probability, propensity.arm)
-            factors.append(overlap)
-            for model in propensity.models:
-                own = model.derivative(slope[model.levels[:, None], model.rows], len(overlap))
-                influence = model.influence(len(overlap))
-                nuisances.append(Nuisance(spread(influence, who), spread(own, who), (index,)))
-        product = reduce(np.multiply, factors) if factors else None
-        weights.append(None if product is None else spread(product / product.mean(), who))
-    return weights, nuisances
+def _scaled(factors: list[Weights], mask: Array, kept: Array) -> Array | None:
+    """The product of the `factors`, with mean 1 on the rows in `mask` and 0 on the others."""
+    if not factors:
+        return None
+    values = _product(factors, kept).values * mask[kept]
+    return values * (np.count_nonzero(mask) / values.sum())

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from pqstats.arrays import spread, sum_by
+from pqstats.design.closed_arms import codes_of
 from pqstats.errors import DataError, listing
 from pqstats.estimation.trial import Nuisance
 from pqstats.regimes.assignment import Assignment
-from pqstats.regimes.strata import Strata, codes_of
+from pqstats.regimes.strata import Strata
 
 # Shares are taken within finer strata only where each open arm has this many patients in each.
 SMALLEST_CELL = 2
@@ -23,11 +24,8 @@ def _from_propensity(strata: Strata, number: int) -> Assignment | None:
     design, propensity = strata.design, strata.design.propensities[number - 1]
     if propensity is None:
         return None
-    who, size = design.chosen[number - 1][design.kept], len(propensity.arm)
-    models = [
-        Nuisance(spread(model.influence(size), who), spread(model.score(size), who), (number,))
-        for model in propensity.models
-    ]
+    who = design.chosen[number - 1][design.kept]
+    models = [Nuisance(model.influence, model.score(), (number,)) for model in propensity.models]
     return Assignment(spread(propensity.given, who, 1)[strata.first], models=models)
 
 

@@ -106,4 +106,4 @@ def _describe(strata: Strata, number: int, cells: list[Any]) -> list[str]:
         column = strata.rows[number][name].take(places).as_categories()
         if len(labels := column.labels or []) > 1:
             parts.append([f"{name} = {labels[code]}" for code in column.values])
-    return [f" if {' and '.join(own)}" for own in zip(*parts)] or [""] * len(cells)
+    return [f" if {' and '.join(tests)}" for tests in zip(*parts)] or [""] * len(cells)

@@ -11,6 +11,7 @@ from pqstats.arrays import Array, spread
 from pqstats.data.columns import Column
 from pqstats.data.table import Subset, Table
 from pqstats.design.arguments import per_stage
+from pqstats.design.closed_arms import codes_of
 from pqstats.errors import DataError, located
 from pqstats.grouping import Codes, combine, exact_codes
 from pqstats.preparation import Design
@@ -85,13 +86,7 @@ class Strata:
         is_first = np.zeros(trial.n_rows, dtype=bool)
         is_first[self.first] = True
         is_first = spread(is_first, design.kept)
-        self.rows = {k: Subset(own.table, own.mask & is_first) for k, own in self.rows.items()}
-
-
-def codes_of(column: Column) -> Codes:
-    """Codes from 0 for a column's values, of which a missing one is the first."""
-    codes, count = column.repeats or exact_codes(column.values)
-    return (codes, count) if column.missing is None else (codes + 1, count + 1)
+        self.rows = {k: Subset(rows.table, rows.mask & is_first) for k, rows in self.rows.items()}
 
 
 def _check_complete(rows: Subset, name: str) -> None:

@@ -1,11 +1,12 @@
-"""Format 1 of a saved fit: dicts, lists, strings, numbers and bytes.
+"""The format of a saved fit: dicts, lists, strings, numbers and bytes.
 
-`RECORDS` and `TRANSFORMS` fix the names in the file. When a class or patsy changes, these
-tables and a migration absorb the change, and old files stay as they are.
+A record is saved under its kind in `RECORDS`, with all its fields. A new field needs a default,
+and a renamed one an entry in `migration.RENAMED`.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import fields as all_fields
 from types import ModuleType
 from typing import Any
@@ -13,12 +14,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pqstats.data.columns import Column
+from pqstats.arrays import Array
 from pqstats.data.conditions import Condition
 from pqstats.data.expressions import Expression
 from pqstats.data.factors import Factor
 from pqstats.data.references import Reference
-from pqstats.data.table import Table
+from pqstats.data.schema import ColumnType
+from pqstats.data.table import as_array
 from pqstats.design.arms import OpenArms
 from pqstats.design.coder import StageCoder
 from pqstats.design.spec import Spec, StageSpec
@@ -28,101 +30,100 @@ from pqstats.inference.uncertainty import Uncertainty
 from pqstats.options import Options
 from pqstats.record import Fit, StageRecord
 
-FORMAT = 1
+FORMAT = 2
 
-RECORDS: dict[str, tuple[type, str]] = {
-    "model": (Spec, "stages missing maximize groups"),
-    "stage model": (
-        StageSpec,
-        "formula treat reward treatment main tailoring joined expressions eligible weight "
-        "available propensity probabilities",
-    ),
-    "expression": (Expression, "name columns code readings variables"),
-    "import": (Reference, "module path"),
-    "condition": (Condition, "text kind parts test"),
-    "table": (Table, "index columns"),
-    "column": (Column, "name values labels declared had_marks"),
-    "fit": (Fit, "options stages inference nobs n_dropped n_clusters zero imputations"),
-    "options": (
-        Options,
-        "method penalty lam phi solver pseudo_outcome ci cov_type seed alpha penalize_main",
-    ),
-    "stage fit": (
-        StageRecord,
-        "coder nobs tie unpenalized_tie shrunk zero_share lam ratio cv_curve overlap",
-    ),
-    "stage coding": (
-        StageCoder,
-        "treatment arms main tailoring factors open_arms main_names tailoring_names kept "
-        "tailoring_values",
-    ),
-    "factor": (Factor, "expression levels transforms by_row"),
-    "open arms": (OpenArms, "conditions levels"),
-    "uncertainty": (
-        Uncertainty,
-        "",
-    ),
-    "reliance": (OutcomeWeights, ""),
-    "pooled": (Pooled, "members"),
-    "interval": (pd.Interval, "left right closed"),
+RECORDS: dict[str, type] = {
+    "model": Spec,
+    "stage model": StageSpec,
+    "expression": Expression,
+    "import": Reference,
+    "condition": Condition,
+    "column type": ColumnType,
+    "fit": Fit,
+    "options": Options,
+    "stage fit": StageRecord,
+    "stage coding": StageCoder,
+    "factor": Factor,
+    "open arms": OpenArms,
+    "uncertainty": Uncertainty,
+    "reliance": OutcomeWeights,
+    "pooled": Pooled,
 }
-# What patsy's center, standardize, bs, cr, cc and te learn, by its names for them.
-TRANSFORMS = {
-    "_sum": "sum",
-    "_count": "count",
-    "current_n": "rows",
-    "current_mean": "mean",
-    "current_M2": "sum of squares",
-    "_degree": "degree",
-    "_all_knots": "knots",
-    "_constraints": "constraints",
-    "_name": "spline",
-    "_cyclic": "cyclic",
-}
-
-_KINDS = {cls: kind for kind, (cls, _) in RECORDS.items()}
+_KINDS = {cls: kind for kind, cls in RECORDS.items()}
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
-def encode(value: Any, keep_functions: bool = False) -> Any:
-    """Plain values for `value`. Every dict in the result says what it is under "is"."""
+def encode(value: Any, with_functions: bool = False) -> Any:
+    """Plain values for `value`. Every dict in the result says what it is under "is".
+
+    A function is saved by name or, `with_functions`, whole if it could not be imported.
+    """
 
     def each(values: Any) -> list[Any]:
-        return [v if type(v) in _PLAIN else encode(v, keep_functions) for v in values]
+        return [v if type(v) in _PLAIN else encode(v, with_functions) for v in values]
 
-    if type(value) in _KINDS:
-        names = RECORDS[_KINDS[type(value)]][1].split() or [f.name for f in all_fields(value)]
-        fields = {name: getattr(value, name) for name in names}
-        if isinstance(value, Factor):
-            fields["transforms"] = _renamed(value.transforms, TRANSFORMS)
-        return {"is": _KINDS[type(value)], **dict(zip(names, each(fields.values())))}
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return {
-            "is": "array",
-            "dtype": value.dtype.str,
-            "shape": value.shape,
-            "data": value.tobytes(),
-        }
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, list | tuple):
-        return each(value) if isinstance(value, list) else tuple(each(value))
-    if isinstance(value, dict):
-        return {"is": "mapping", "keys": each(value), "values": each(value.values())}
-    if isinstance(value, pd.RangeIndex):
-        return {"is": "range", "range": (value.start, value.stop, value.step), "name": value.name}
-    if isinstance(value, pd.Index):
-        levels = [value.get_level_values(level) for level in range(value.nlevels)]
-        labels = [
-            level.to_numpy() if level.dtype.kind in "if" else level.tolist() for level in levels
-        ]
-        return {"is": "index", "levels": each(labels), "names": each(value.names)}
-    if isinstance(value, pd.Timestamp):
-        return {"is": "time", "text": value.isoformat()}
-    if isinstance(value, ModuleType) or (callable(value) and not keep_functions):
-        return encode(Reference.to(value))
+    def record(kind: str, /, **fields: Any) -> dict[str, Any]:
+        return {"is": kind, **dict(zip(fields, each(fields.values())))}
+
+    match value:
+        case _ if type(value) in _KINDS:
+            names = [field.name for field in all_fields(value) if field.init]
+            return record(_KINDS[type(value)], **{name: getattr(value, name) for name in names})
+        case np.ndarray() if value.dtype.kind in "biufmM":
+            return record("array", dtype=value.dtype.str, shape=value.shape, data=value.tobytes())
+        case np.generic():
+            return value.item()
+        case list():
+            return each(value)
+        case tuple():
+            return tuple(each(value))
+        case dict():
+            return record("mapping", keys=list(value), values=list(value.values()))
+        case pd.RangeIndex():
+            return record("range", range=(value.start, value.stop, value.step), name=value.name)
+        case pd.Index():
+            levels = [as_array(value.get_level_values(k).to_series()) for k in range(value.nlevels)]
+            return record("index", levels=levels, names=list(value.names))
+        case pd.Categorical():
+            categories, codes = value.categories, value.codes
+            return record("categorical", codes=codes, categories=categories, ordered=value.ordered)
+        case np.ndarray() | pd.api.extensions.ExtensionArray() if value.ndim == 1:
+            return record("column", **_column(value))
+        case pd.Interval():
+            return record("interval", left=value.left, right=value.right, closed=value.closed)
+        case pd.Timestamp():
+            return record("time", text=value.isoformat())
+        case ModuleType():
+            return encode(Reference.to(value))
+        case _ if callable(value):
+            if with_functions and not Reference.to(value).is_importable:
+                # Imported here to keep ``import pqstats`` quick.
+                from joblib import wrap_non_picklable_objects
+
+                return wrap_non_picklable_objects(value, keep_wrapper=False)
+            return encode(Reference.to(value))
     # Plain values, and any object of the user's own, which pickle deals with.
     return value
+
+
+def _column(values: Any) -> dict[str, Any]:
+    """An array of objects, or of one of pandas' dtypes, as codes into its distinct values."""
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:
+        # Stata's missing values have no hash.
+        codes, distinct = np.arange(len(values)), values
+    codes = codes.astype(np.min_scalar_type(-len(distinct) - 1))
+    return {"codes": codes, "distinct": distinct.tolist(), "dtype": str(values.dtype)}
+
+
+def _array(codes: Array, distinct: list[Any], dtype: str) -> Any:
+    values = np.fromiter([*distinct, None], object)[codes]
+    # "str" names no dtype of pandas 2, and the names of nested Arrow types cannot be read back.
+    with suppress(TypeError, NotImplementedError, ImportError):
+        if isinstance(pd.api.types.pandas_dtype(dtype), pd.api.extensions.ExtensionDtype):
+            return pd.array(values, dtype=dtype)
+    return values
 
 
 def decode(state: Any) -> Any:
@@ -144,17 +145,10 @@ def decode(state: Any) -> Any:
             return pd.MultiIndex.from_arrays(fields["levels"], names=fields["names"])
         case "time":
             return pd.Timestamp(fields["text"])
-        case "factor":
-            in_patsy = {ours: theirs for theirs, ours in TRANSFORMS.items()}
-            fields["transforms"] = _renamed(fields["transforms"], in_patsy)
-    return RECORDS[kind][0](**fields)
-
-
-def _renamed(transforms: list[dict[str, Any]], names: dict[str, str]) -> list[dict[str, Any]]:
-    """Rename patsy's own transforms' state; a user's transform keeps its names."""
-    return [
-        {names[name]: value for name, value in state.items()}
-        if state.keys() <= names.keys()
-        else state
-        for state in transforms
-    ]
+        case "interval":
+            return pd.Interval(**fields)
+        case "categorical":
+            return pd.Categorical.from_codes(**fields)
+        case "column":
+            return _array(**fields)
+    return RECORDS[kind](**fields)

@@ -68,8 +68,7 @@ class Runner:
                 warnings.simplefilter("ignore", DroppedRowsWarning)
                 return PQL(data=data, **{"eval_env": namespace, **self.generator.model})
         table = Table.of(data)
-        passed_in = previous.study.table.columns.items()
-        table.columns.update({name: column for name, column in passed_in if name.startswith("<")})
+        table.given.update(previous.study.table.given)
         return PQL.from_study(Study(previous.study.spec, table))
 
     def _fit_alone(self, model: PQL, data: Any, fit: Any, answer: Array) -> list[str]:

@@ -1,5 +1,8 @@
 """Arms that depend on history, leavers, propensities, dropout and regime values."""
 
+import re
+from ast import literal_eval
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,9 +59,14 @@ def test_closed_arms_with_continuous_tailoring_do_not_depend_on_labels(switching
     assert_allclose(effects(renamed, ("z", "a")), effects(switching, ("A", "C")), atol=1e-7)
 
 
-def test_a_failed_drug_is_closed_even_in_a_small_trial(switching):
-    results = pql(["~ 1", "Y ~ A1"], ["A1 ~ 1", "A2 ~ 1"], switching[:16]).fit()
-    assert (results.stage(2).recommend() != switching.A1[:16]).all()
+def test_a_small_trial_gets_both_arguments_ready_to_paste(switching):
+    model = {"formula": ["~ 1", "Y ~ A1"], "treat": ["A1 ~ 1", "A2 ~ 1"], "data": switching[:16]}
+    with pytest.raises(DataError, match="Stage 2: nobody got A2 = 'A' after A1 = 'A'") as error:
+        pql(**model)
+    design, chance = map(literal_eval, re.findall("available=(.*)", str(error.value)))
+    assert (design, chance) == ([None, SWITCH], [None, {}])
+    assert (pql(**model, available=design).fit().stage(2).recommend() != switching.A1[:16]).all()
+    assert pql(**model, available=chance).fit().stage(2).predict().notna().all(axis=None)
 
 
 def test_responders_and_non_responders_can_have_different_arms(switching):

@@ -16,13 +16,20 @@ from numpy.testing import assert_allclose
 
 import pqstats
 from pqstats import DataError, SavedFitError, pql
-from pqstats.results import saving
+from pqstats.results import persistence
 from tests.support import assert_same_fit
 
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
+KNOTS = "knots=[1, 1.5], lower_bound=0.5, upper_bound=2"
 MODEL = {
-    "formula": ["~ center(age) + cr(w, df=3, constraints='center')", "R2 ~ standardize(age) + A1"],
-    "treat": ["A1 ~ x", "A2 ~ bs(x, df=3) + C(sex, Sum) + np.log(w)"],
+    "formula": [
+        f"~ center(age) + cr(w, {KNOTS}, constraints='center')",
+        "R2 ~ standardize(age) + A1",
+    ],
+    "treat": [
+        "A1 ~ x",
+        "A2 ~ bs(x, df=3, lower_bound=-5, upper_bound=5) + C(sex, Sum) + np.log(w)",
+    ],
     "eligible": [None, "O2 < 0 | age > 30"],
 }
 
@@ -62,7 +69,7 @@ def test_every_way_of_saving_is_exact_in_a_new_process(fitted, trial, tmp_path):
     script = f"""
 import json, pickle, joblib, pqstats
 from pathlib import Path
-from tests.test_saving import answers, with_rows
+from tests.results.test_saving import answers, with_rows
 folder = Path({str(tmp_path)!r})
 pickled, trial = pickle.loads((folder / "pickle").read_bytes())
 fits = [pqstats.load(folder / "whole"), joblib.load(folder / "joblib"), pickled]
@@ -163,9 +170,9 @@ def test_files_of_format_1_still_open(name):
     """These files are never regenerated: a later release migrates them."""
     expected = json.loads((SAVED / "format-1.json").read_text())
     results, new = pqstats.load(SAVED / name), pd.DataFrame(expected["new"])
-    # Through p-values, since scipy's t quantile differs between its releases in the 9th digit.
-    for end in np.transpose(expected["conf_int"]):
-        assert_allclose(results.t_test((np.eye(len(end)), end)).pvalue, 0.05, rtol=1e-9)
+    lower, upper = np.transpose(expected["conf_int"])
+    assert ((lower < results.params) & (results.params < upper)).all()
+    assert_allclose(results.conf_int(), pqstats.load(SAVED / "format-1.pkl").conf_int())
     assert_allclose(results.stage(1).predict(new), expected["q1"], rtol=1e-9)
     assert_allclose(results.stage(2).predict(new), expected["q2"], rtol=1e-9)
     assert results.stage(2).recommend(new).tolist() == expected["recommend"]
@@ -176,6 +183,28 @@ def test_files_of_format_1_still_open(name):
         )
 
 
+@pytest.mark.parametrize(
+    "name", ["pooled", "clustered", "propensity", "closed", "closed-no-data", "masks", "text"]
+)
+def test_every_design_of_format_1_gives_the_answers_that_it_gave(name):
+    expected = json.loads((SAVED / "format-1-designs.json").read_text())[name.split("-")[0]]
+    opened, new = pqstats.load(SAVED / f"format-1-{name}.pkl"), pd.DataFrame(expected["new"])
+    for results in (opened, pqstats.load(io.BytesIO(saved(opened)))):
+        assert_allclose([results.params, results.bse], [expected["params"], expected["bse"]])
+        for k, (arms, q) in enumerate(zip(expected["recommend"], expected["q"]), 1):
+            assert results.stage(k).recommend(new).tolist() == arms
+            assert_allclose(results.stage(k).predict(new).fillna(-999), q, atol=1e-12)
+        assert "Stage 2" in str(results.summary())
+        if results.model.study.has_rows:
+            assert results.stage(2).recommend().dropna().tolist() == expected["study"]
+            assert np.isfinite(
+                results.regime_values([results.stage(k).recommend() for k in (1, 2)]).table().se
+            ).all()
+            # A propensity under dropout is now fitted on more patients.
+            if name != "propensity":
+                assert_allclose(results.model.fit().params, expected["params"], atol=1e-8)
+
+
 def test_newer_cut_off_and_foreign_files_get_a_clear_error(fitted, monkeypatch):
     content = saved(fitted)
     for broken in (content[:0], content[:1], content[:100], content[:-1], b"a,b\n1,2\n"):
@@ -184,9 +213,9 @@ def test_newer_cut_off_and_foreign_files_get_a_clear_error(fitted, monkeypatch):
     with pytest.raises(SavedFitError, match="holds a dict"):
         pqstats.load(io.BytesIO(pickle.dumps({})))
     with monkeypatch.context() as newer:
-        newer.setattr(saving, "FORMAT", 2)
+        newer.setattr(persistence, "FORMAT", 3)
         content = saved(fitted)
-    with pytest.raises(SavedFitError, match=r"format 2.*upgrade pqstats"):
+    with pytest.raises(SavedFitError, match=r"format 3.*upgrade pqstats"):
         pqstats.load(io.BytesIO(content))
 
 
@@ -195,7 +224,7 @@ def test_a_failed_save_leaves_the_earlier_file_whole(fitted, results, tmp_path, 
         raise OSError("No space left on device")
 
     results.save(tmp_path / "fit")
-    monkeypatch.setattr(saving.os, "fsync", disk_full)
+    monkeypatch.setattr(persistence.os, "fsync", disk_full)
     with pytest.raises(OSError, match="No space"):
         fitted.save(tmp_path / "fit")
     assert [path.name for path in tmp_path.iterdir()] == ["fit"]

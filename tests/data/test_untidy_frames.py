@@ -214,7 +214,7 @@ PIECES = ["a", "b", "c", "a:b", "b * c", "(a + d)", "(c - 1)", "(0 + d)", "0", "
 def test_sums_are_read_as_patsy_reads_them(steps):
     formula = "y ~ e" + "".join(f" {sign} {piece}" for sign, piece in steps)
     terms = patsy.ModelDesc.from_formula(formula).rhs_termlist
-    assert parse(formula)[1] == [tuple(f.name() for f in term.factors) for term in terms]
+    assert parse(formula) == [tuple(f.name() for f in term.factors) for term in terms]
 
 
 def test_a_sum_of_hundreds_of_terms_fits_up_to_the_limit():
