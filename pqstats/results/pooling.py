@@ -22,6 +22,8 @@ from pqstats.study import Study
 # Cohen's kappa of two frames' first treatments is 1 where none was imputed, and near 0 between
 # different studies.
 SAME_PATIENTS = 0.5
+# The caller's variables that can be compared between fits, by how they print.
+CONSTANTS = (int, float, str, list, tuple, dict, np.number, np.ndarray)
 
 
 def pool(fits: Iterable[PQLResults]) -> PQLResults:
@@ -93,7 +95,7 @@ def _arguments(spec: Spec) -> dict[str, Any]:
     """The model, by the argument of `pql` that each part comes from."""
     stages = spec.stages
     constants = [
-        {name: repr(value) for name, value in e.variables.items() if not callable(value)}
+        {name: repr(value) for name, value in e.variables.items() if isinstance(value, CONSTANTS)}
         for e in spec.expressions
     ]
     return {

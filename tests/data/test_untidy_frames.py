@@ -82,7 +82,7 @@ def test_same_result_as_the_clean_frame(clean, spelling):
     assert results.params.index.equals(expected.params.index)
     assert_same_fit(results, expected)
     assert sorted(expected.stage(2).recommend(untidy).dropna()) == sorted(
-        expected.stage(2).recommend(clean)
+        expected.stage(2).recommend().dropna()
     )
 
 

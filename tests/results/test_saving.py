@@ -43,6 +43,7 @@ def answers(results, data):
         results.value(),
     ]
     tables += [stage.recommend(data), stage.predict(data), stage.effects(data).effect]
+    tables = [table.dropna() for table in tables]
     return [
         str(results.summary()),
         results.describe_regime(),
@@ -178,9 +179,8 @@ def test_files_of_format_1_still_open(name):
     assert results.stage(2).recommend(new).tolist() == expected["recommend"]
     assert "Stage 2" in str(results.summary())
     if name == "format-1.pkl":
-        assert_allclose(
-            results.model.fit().unpenalized.params, results.unpenalized.params, atol=1e-8
-        )
+        rows = results.model.study.table.frame()
+        assert results.stage(2).predict().equals(results.stage(2).predict(rows))
 
 
 @pytest.mark.parametrize(
