@@ -1,5 +1,6 @@
 """Saved fits open whole, in another process and in later releases, and leak nothing."""
 
+import copy
 import io
 import json
 import pickle
@@ -11,6 +12,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 from numpy.testing import assert_allclose
 
@@ -229,3 +231,61 @@ def test_a_failed_save_leaves_the_earlier_file_whole(fitted, results, tmp_path, 
         fitted.save(tmp_path / "fit")
     assert [path.name for path in tmp_path.iterdir()] == ["fit"]
     assert_same_fit(pqstats.load(tmp_path / "fit"), results, 0)
+
+
+def test_a_spline_with_the_datas_knots_is_refused_with_a_remedy_that_works(trial, tmp_path):
+    results = pql("R2 ~ 1", "A2 ~ bs(x, df=5)", trial).fit()
+    results.save(tmp_path / "fit")
+    with pytest.raises(DataError, match="takes its knots from patients' values") as error:
+        results.save(tmp_path / "fit", remove_data=True)
+    assert pqstats.load(tmp_path / "fit").recommend().equals(results.recommend())
+    remedy = str(error.value).split("Refit with ")[1].split(" in place")[0]
+    refit = pql("R2 ~ 1", f"A2 ~ bs(x, {remedy})", trial).fit()
+    loaded = pqstats.load(io.BytesIO(saved(refit, remove_data=True)))
+    assert_allclose(loaded.unpenalized.predict(trial), results.unpenalized.predict(), atol=0.05)
+
+
+def test_a_transform_that_the_user_imported_is_found_again(trial):
+    names = {"bs": patsy.bs, "middle": patsy.center}
+    results = pql("R2 ~ middle(age)", "A2 ~ bs(x, df=4)", trial, eval_env=names).fit()
+    assert pqstats.load(io.BytesIO(saved(results))).predict(trial).equals(results.predict(trial))
+
+
+def test_copies_and_workers_keep_functions(trial):
+    results = pql("R2 ~ 1", "A2 ~ half(x)", trial, eval_env={"half": lambda v: v / 2}).fit()
+    for twin in (copy.copy(results), copy.deepcopy(results), pickle.loads(pickle.dumps(results))):
+        assert twin.predict(trial).equals(results.predict())
+        twin.remove_data()
+    assert copy.deepcopy(results).embedded_regimes(by="sex").names
+    assert copy.deepcopy(results.stage(1)).number == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_the_multiprocessing_backend_gives_the_same_draws(results):
+    with joblib.parallel_config("multiprocessing"):
+        draws = results.bootstrap(reps=20, n_jobs=2).draws
+    assert_allclose(draws, results.bootstrap(reps=20).draws)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2020-01-01", periods=200, tz="Europe/Oslo"),
+        pd.period_range("2020-01", periods=200, freq="M"),
+        pd.CategoricalIndex(["b", "a"] * 100, ["b", "a"], name="ward"),
+        pd.Index(range(200), dtype="Int16"),
+    ],
+)
+def test_a_loaded_fit_sees_the_columns_and_index_that_the_original_saw(trial, index):
+    frame = trial.assign(
+        flag=np.where(trial.w > 1, "TRUE", " false"),
+        site=trial.site.astype("int8"),
+        x=trial.x.astype("float32"),
+        age=trial.age.astype("int64[pyarrow]"),
+        sex=pd.Categorical(trial.sex, ["male", "other", "female"]),
+    ).set_axis(index)
+    results = pql("R2 ~ flag + site + x + age + sex", "A2 ~ 1", frame, weights=frame.w).fit()
+    seen = []
+    pqstats.load(io.BytesIO(saved(results))).regime_values([lambda d: seen.append(d) or 1])
+    expected = frame[["R2", "flag", "site", "x", "age", "sex", "A2"]]
+    pd.testing.assert_frame_equal(seen[0], expected, check_like=True, check_freq=False)

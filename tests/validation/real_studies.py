@@ -116,6 +116,60 @@ def confounding_cases():
         yield Case(f"confounding: {name}", 1000, Scenario(confounded, truth, model))
 
 
+def confounded_dropout(n, rng, *, stages):
+    """As `confounded`, with a chance of staying that depends on arm and covariate together."""
+    frame = confounded(n, rng).astype(float)
+    if stages == 1:
+        frame["Y"] -= frame.X2**2 + frame.A2 * (0.3 + 0.2 * frame.X2)
+        return frame.assign(Y=frame.Y.where(rng.random(n) < expit(1 + 0.8 * frame.X1 * frame.A1)))
+    early = rng.random(n) > expit(1.8 + 0.7 * frame.X1 * frame.A1)
+    late = rng.random(n) > expit(1.3 + 0.8 * frame.X2 * frame.A2)
+    frame.loc[early, ["X2", "A2"]] = np.nan
+    frame.loc[early | late, "Y"] = np.nan
+    return frame
+
+
+def sampled_by_treatment(n, rng):
+    """As `confounded`, with a chance of being sampled that depends on both arms and on X1."""
+    frame = confounded(8 * n, rng)
+    chance = np.where(frame.A1 > 0, 1, 0.4) * np.where(frame.A2 * frame.X1 > 0, 1, 0.5)
+    return frame.assign(w=1 / chance)[rng.random(len(frame)) < chance][:n]
+
+
+def population_cases():
+    """The probability models are right and the main effects wrong, so the weights must be right."""
+    first = {"A1": 0.2, "A1:X1": 0.3}
+    truth = {f"stage1.{term}": value for term, value in first.items()}
+    truth.update({"stage2.A2": 0.3, "stage2.A2:X2": 0.2})
+    model = {
+        "formula": ["~ X1", "Y ~ X1 + A1 + A1:X1 + X2"],
+        "treat": ["A1 ~ X1", "A2 ~ X2"],
+        "propensity": ["~ X1 + I(X1**2)", "~ X2 + I(X2**2)"],
+    }
+    one_stage = {"formula": "Y ~ X1", "treat": "A1 ~ X1", "propensity": model["propensity"][0]}
+    for name, sample, targets, terms in [
+        ("dropout, one stage", partial(confounded_dropout, stages=1), first, one_stage),
+        ("dropout, two stages", partial(confounded_dropout, stages=2), truth, model),
+    ]:
+        scenario = Scenario(sample, targets, {**terms, "missing": "ipw"})
+        yield Case(f"fitted propensity: {name}", 1000, scenario)
+    scenario = Scenario(sampled_by_treatment, truth, {**model, "weights": "w"})
+    yield Case("fitted propensity: sampling by treatment", 1000, scenario)
+    # Arm a has the mean E[X1²] + E[X2²] + 0.2a, and then A2 = 1 adds 0.3.
+    values = {"on": 2.0, "off": 1.6, "on - off": 0.4}
+
+    def regimes(model, data):
+        found = model.fit(ci="wald").regime_values({"on": [1, 1], "off": [-1, 1]})
+        return pd.concat([found.table(), found.contrasts("off")])
+
+    for name, sample, option in [
+        ("dropout", partial(confounded_dropout, stages=2), {"missing": "ipw"}),
+        ("sampling by treatment", sampled_by_treatment, {"weights": "w"}),
+    ]:
+        scenario = Scenario(sample, values, {**model, **option})
+        yield Case(f"fitted propensity: regimes under {name}", 1000, scenario, regimes)
+
+
 def regime_case(name, n, trial, sample=None, **model):
     regimes = {"high": [1, 1], "low": [-1, -1], "mixed": [-1, 1], "rule": [1, lambda d: d.O2]}
     frame = trial.population
@@ -191,6 +245,7 @@ def cases():
     yield regime_case("dropout under ipw", 400, small, with_dropout, missing="ipw")
     yield cross_fit_case("no effect", null)
     yield cross_fit_case("tailoring pays", two_stage("0.1 * A1 + 0.3 * A2 * O2"))
+    yield from population_cases()
 
 
 def run(case, **options):
