@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pqstats.arrays import Array
 from pqstats.data.conditions import FALSE, TRUE
@@ -41,8 +40,7 @@ class Study:
         """The study whose `saved_rows` these are."""
         if rows is None:
             return cls(spec, None, schema or {})
-        columns = {k: pd.Series(array, dtype=array.dtype) for k, array in rows["columns"].items()}
-        table = Table.of(pd.DataFrame(columns, range(len(rows["index"]))).set_axis(rows["index"]))
+        table = Table(rows["columns"], rows["index"], list(rows["columns"]), {})
         table.given.update(rows["given"])
         return cls(spec, table)
 

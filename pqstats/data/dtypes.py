@@ -118,9 +118,10 @@ def _described(column: Column, has_marks: bool) -> ColumnType:
     if found.kind == "categories":
         return found
     spells = text.spelled_kind(labels)
+    is_amounts = spells == "numbers" and len(labels) > text.MOST_DIGIT_LABELS
     return replace(
         found,
-        levels=None if identifies else labels,
+        levels=None if identifies or is_amounts else labels,
         spells=spells,
         comma=text.comma_meaning(labels) if spells == "numbers" else None,
         has_marks=has_marks,

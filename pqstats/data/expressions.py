@@ -132,7 +132,9 @@ class _Resolver(ast.NodeTransformer):
                 name = self._input_name(node)
                 return [] if name is None or name in self._tested else [[name]]
             case ast.Call(ast.Attribute(column, "fillna")):
-                fills = [group for part in node.args + node.keywords for group in self.needs(part)]
+                # A call, such as x.mean(), can have a value where its column has none.
+                parts = [*node.args, *(keyword.value for keyword in node.keywords)]
+                fills = [g for x in parts if not isinstance(x, ast.Call) for g in self.needs(x)]
                 return [first + second for first in self.needs(column) for second in fills]
         return [group for part in ast.iter_child_nodes(node) for group in self.needs(part)]
 
@@ -257,7 +259,10 @@ class _Resolver(ast.NodeTransformer):
                 reading = check_comparison(self._table[name], values, is_match)
             sides.append(self._read(side, reading))
             if is_match:
-                self.matched += filter(None, map(self._input_name, ast.walk(sides[-1])))
+                # A column is matched as it is, or through a method such as x.str.lower().
+                while isinstance(side := getattr(side, "func", side), ast.Attribute):
+                    side = side.value
+                self.matched += filter(None, [name or self._input_name(side)])
         if not is_membership:
             return ast.Compare(sides[0], [operator], [sides[1]])
         test = _call("_isin", *sides)

@@ -20,6 +20,8 @@ from pqstats.errors import DataError, brief, listing
 class Table:
     """Columns, each copied from `source` when first asked for. Rows are known by position.
 
+    `source` is the user's frame or, in a loaded fit, a dict of arrays.
+
     Attributes
     ----------
     given : dict of arrays
@@ -97,7 +99,10 @@ class Table:
 
     def frame(self) -> Any:
         """The user's frame or, in a loaded fit, the columns that were saved."""
-        return self._source
+        if not isinstance(self._source, dict):
+            return self._source
+        columns = {k: pd.Series(array, dtype=array.dtype) for k, array in self._source.items()}
+        return pd.DataFrame(columns).set_axis(self.index)
 
     def originals(self, names: Iterable[str]) -> dict[Any, Any]:
         """These of the frame's columns, under the user's labels and in the user's dtypes."""
@@ -138,7 +143,7 @@ class Table:
                 f"{name} has shape {np.shape(values)}, but the data has {len(self)} rows. "
                 "Give one value per row, or a column's name."
             )
-        aligned = isinstance(self._source, pd.DataFrame) and isinstance(values, pd.Series)
+        aligned = isinstance(self._source, pd.DataFrame | dict) and isinstance(values, pd.Series)
         if aligned and not values.index.equals(self.index):
             if not (values.index.is_unique and self.index.isin(values.index).all()):
                 raise DataError(

@@ -118,12 +118,11 @@ def _column(values: Any) -> dict[str, Any]:
 
 
 def _array(codes: Array, distinct: list[Any], dtype: str) -> Any:
-    values = np.fromiter([*distinct, None], object)[codes]
     # "str" names no dtype of pandas 2, and the names of nested Arrow types cannot be read back.
     with suppress(TypeError, NotImplementedError, ImportError):
         if isinstance(pd.api.types.pandas_dtype(dtype), pd.api.extensions.ExtensionDtype):
-            return pd.array(values, dtype=dtype)
-    return values
+            return pd.array(distinct, dtype=dtype).take(codes, allow_fill=True)
+    return np.fromiter([*distinct, None], object)[codes]
 
 
 def decode(state: Any) -> Any:
