@@ -1,13 +1,15 @@
-"""Small array operations. A leading axis, where there is one, is a batch of problems."""
+"""Small array operations. A leading batch axis of length 1 is shared by the whole batch."""
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+ALL = slice(None)
 
 # Numbers in one temporary block: few enough for the cache, and enough to be worth numpy's overhead.
 LARGEST_BLOCK, SMALLEST_BLOCK = 2**18, 2**15
@@ -20,8 +22,15 @@ def blocks(length: int, width: int, least: int = 64) -> list[slice]:
     return [slice(start, start + step) for start in range(0, max(length, 1), step)]
 
 
+def consecutive(sizes: list[int]) -> list[slice]:
+    """Slices of these sizes, end to end."""
+    return [slice(stop - size, stop) for size, stop in zip(sizes, accumulate(sizes))]
+
+
 def divide(numerator: Array | float, denominator: Array | float, otherwise: float = 0.0) -> Array:
     """The quotient, and `otherwise` where the denominator is zero."""
+    if np.all(denominator):
+        return np.asarray(numerator / denominator)
     quotient = np.full(np.broadcast(numerator, denominator).shape, otherwise, dtype=float)
     return np.divide(numerator, denominator, out=quotient, where=np.not_equal(denominator, 0))
 
@@ -35,7 +44,8 @@ def matvec(matrix: Array, vector: Array) -> Array:
 
 
 def vecmat(vector: Array, matrix: Array) -> Array:
-    return vector @ matrix if matrix.ndim == 2 else (vector[..., None, :] @ matrix)[..., 0, :]
+    """`vector` (batch, i) times `matrix` (batch, i, j)."""
+    return vector @ matrix[0] if len(matrix) == 1 else (vector[:, None] @ matrix)[:, 0]
 
 
 def transpose(matrix: Array) -> Array:
@@ -48,9 +58,9 @@ def outer_sum(columns: Array) -> Array:
 
 
 def pick(values: Array, index: Array) -> Array:
-    """Entries of the last axis: the same for all, or a row of `index` for each in the batch."""
-    if index.ndim == 1:
-        return values.take(index, axis=-1)
+    """Entries of the last axis, at the places in `index` (batch, places)."""
+    if len(index) == 1:
+        return values.take(index[0], axis=-1)
     return np.take_along_axis(values, index[:, None] if values.ndim == 3 else index, axis=-1)
 
 
@@ -78,17 +88,17 @@ def add_by(totals: Array, group: Array, values: Array) -> None:
 
 
 def gram(x: Array, weights: Array) -> Array:
-    """Return ``x @ diag(w) @ x.T`` for each row w of `weights`, which are not negative."""
+    """Σ w·xx', for `x` (batch, terms, rows) and `weights` (batch, rows) of 0 or more."""
     terms, batch = x.shape[-2], len(weights)
     total = np.zeros((batch, terms, terms))
     for part in blocks(x.shape[-1], terms * min(terms, batch)):
         block = x[..., part]
-        if batch > terms and x.ndim == 2:
-            products = (block[:, None] * block).reshape(terms * terms, -1)
+        if batch > terms and len(x) == 1:
+            products = (block[0, :, None] * block[0]).reshape(terms * terms, -1)
             total += (weights[:, part] @ products.T).reshape(total.shape)
         else:
-            own = weights[:, None, part]
-            total += outer_sum(block if (own == 1).all() else np.sqrt(own) * block)
+            weight = weights[:, None, part]
+            total += outer_sum(block if (weight == 1).all() else np.sqrt(weight) * block)
     return total
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array, spread
+from pqstats.arrays import ALL, Array, spread
 from pqstats.data.columns import Column
 from pqstats.data.factors import learn
 from pqstats.data.table import Subset, Table
@@ -15,6 +15,10 @@ from pqstats.design.reading import StageData
 from pqstats.design.rows import Rows, find_rows
 from pqstats.design.spec import Spec
 from pqstats.errors import DataError, located
+from pqstats.estimation.cells import Cells, counts_and_rewards, worth_merging
+from pqstats.estimation.least_squares import LeastSquares
+from pqstats.estimation.recursion import stage_models
+from pqstats.estimation.stage_model import StageModel
 from pqstats.estimation.trial import Stage, Trial
 from pqstats.grouping import Codes, combine, representatives
 from pqstats.nuisance.dropout import enrolled
@@ -33,6 +37,10 @@ class Design:
     kept: Array  # the trial's rows: the complete ones, and under "ipw" those that broke off
     chosen: list[Array]  # per stage, the complete rows that were given a choice
     propensities: list[Propensity | None]
+    model: type[StageModel]
+
+    def stage_models(self) -> list[StageModel]:
+        return stage_models(self.model, self.trial)
 
 
 def build(spec: Spec, table: Table) -> Design:
@@ -54,9 +62,14 @@ def build(spec: Spec, table: Table) -> Design:
     weights, nuisances, propensities = stage_weights(spec, table, rows, kept, data)
     cluster = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
 
-    cells = None if nuisances else _cells(data, eligible, weights, cluster)
-    first = slice(None) if cells is None else representatives(cells)
-    count = np.ones(size) if cells is None else np.bincount(cells[0]).astype(float)
+    on_patients = _rows_of(list(rewards.values()))
+    model = LeastSquares
+    can_merge = model.supports_cells and not nuisances
+    codes = _cells(data, eligible, weights, cluster) if can_merge else None
+    cells = None if codes is None else Cells(*codes, on_patients)
+    # A patient of each row.
+    first = ALL if cells is None else cells.on_rows(representatives((cells.cell, cells.size)))
+    (count,), on_rows = counts_and_rewards(cells, on_patients)
     ones = count if cells is None else np.ones(len(count))
     on_cells = [
         weight[first] if weight is not None else ones if who.all() else ones * who[first]
@@ -72,17 +85,11 @@ def build(spec: Spec, table: Table) -> Design:
             stage_arrays, coder = make_stage(own, who[first], place, on_cells[number], count)
         stages.append(stage_arrays)
         coders.append(coder)
-    trial = Trial(
-        stages,
-        _rows_of(list(rewards.values())),
-        list(rewards),
-        None if cells is None else cells[0],
-        count,
-        None if cluster is None else cluster[0][first],
-        1.0 if spec.maximize else -1.0,
-        nuisances,
-    )
-    return Design(trial, coders, rows, kept, chosen, propensities)
+    for number, reward in zip(rewards, on_rows):
+        stages[number].reward = reward
+    clusters = None if cluster is None else cluster[0][first]
+    trial = Trial(stages, count[None], cells, clusters, 1.0 if spec.maximize else -1.0, nuisances)
+    return Design(trial, coders, rows, kept, chosen, propensities, model)
 
 
 def _reward(spec: Spec, number: int, rows: Subset) -> Array:
@@ -133,12 +140,11 @@ def _cells(
                 return None
             parts[id(repeats[0])] = repeats
     cells = combine(parts.values(), len(eligible[0]))
-    return cells if 2 * cells[1] <= len(eligible[0]) else None
+    return cells if worth_merging(cells[1], len(eligible[0])) else None
 
 
 def _value_stage(complete: Array, weight: Array, count: Array) -> Stage:
     scale = 1 / np.sqrt(weight @ count)
     weighted = bool((weight != complete).any())
-    return Stage(
-        (complete * scale)[None], np.array([[scale]]), 1, True, weight, complete, weighted, None
-    )
+    x, basis = (complete * scale)[None, None], np.full((1, 1, 1), scale)
+    return Stage(x, basis, 1, True, weight[None], complete[None], weighted, None)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from pqstats.arrays import Array
+from pqstats.arrays import Array, consecutive
 from pqstats.design.coder import StageCoder
-from pqstats.estimation.trial import consecutive
 from pqstats.inference.uncertainty import Inference
 from pqstats.options import Options
 

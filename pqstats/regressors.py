@@ -60,11 +60,20 @@ def make_stage(
     profile = None if profile is None else spread(profile, eligible)
     arm, x = spread(arm, eligible), spread(x, eligible)
     choice = Choice(
-        coding, tailoring, is_open, profile, arm, typical_main, tailoring_factor, tailoring_basis
+        coding,
+        tailoring[None],
+        is_open[None],
+        None if profile is None else profile[None],
+        arm[None],
+        typical_main[None],
+        tailoring_factor[None],
+        tailoring_basis[None],
     )
-    spec = data.spec
-    weighted = bool((weight != eligible).any())
-    stage = Stage(x, basis, n_main, () in spec.main, weight, eligible, weighted, choice)
+    spec, weighted = data.spec, bool((weight != eligible).any())
+    has_intercept = () in spec.main
+    stage = Stage(
+        x[None], basis[None], n_main, has_intercept, weight[None], eligible[None], weighted, choice
+    )
     coder = StageCoder(
         spec.treatment,
         data.labels,

@@ -130,7 +130,9 @@ class Study:
                 if condition := read_condition(f"stage {number} zero", who, self.table, {}):
                     chosen, choice = design.chosen[number - 1], design.trial.stages[number].choice
                     marked = condition.truth(Subset(self.table, chosen)) == TRUE
-                    profile = design.trial.on_rows(choice.profile_numbers)[chosen[design.kept]]
+                    profile = design.trial.on_patients(choice.profile_numbers[0])[
+                        chosen[design.kept]
+                    ]
                     profiles[number] = np.bincount(profile, marked, choice.n_profiles) > 0
         return profiles
 

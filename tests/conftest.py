@@ -19,12 +19,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def shared():
-    """Read a data set or a reference case from the folder beside the checkout."""
-    if not SHARED.is_dir():
-        pytest.skip("the outside data in ../shared is absent")
+    """Read a data set or a reference case: our own from `simulated`, others from ../shared."""
 
     def read(name):
-        path = SHARED / name
+        path = Path(__file__).parent / "simulated" / Path(name).name
+        if not path.exists():
+            if not SHARED.is_dir():
+                pytest.skip("the outside data in ../shared is absent")
+            path = SHARED / name
         return json.loads(path.read_text()) if path.suffix == ".json" else pd.read_csv(path)
 
     return read

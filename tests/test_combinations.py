@@ -1,6 +1,7 @@
-"""Any mix of designs and options gives finite, consistent answers, or a DataError."""
+"""Any mix of designs and options gives finite, consistent answers."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from tests.support import three_stages
 
 pytestmark = pytest.mark.filterwarnings("ignore::pqstats.DroppedRowsWarning")
 
+TOO_FEW = "nobody got|collinear|separation|[Nn]obody followed|No patient followed"
 MODEL = st.fixed_dictionaries(
     {},
     optional={
@@ -53,7 +55,9 @@ def test_every_answer_is_finite_and_consistent(seed, n, traits, model, fit):
     if "0/1 outcome" in traits:
         frame = frame.assign(R1=0.0, Y=1.0 * (frame.Y > 1))
     if "dropout" in traits:
-        frame.loc[rng.random(n) < 0.1, ["X3", "A3", "Y"]] = np.nan
+        # Without either option, a patient who has R1 and no A3 might have had no choice.
+        if "eligible" in model or "missing" in model:
+            frame.loc[rng.random(n) < 0.1, ["X3", "A3", "Y"]] = np.nan
         frame.loc[rng.random(n) < 0.1, "Y"] = np.nan
     if "closed arm" in traits:
         frame.loc[(frame.A1 == 1) & (frame.A2 == "a"), "A2"] = "b"
@@ -61,7 +65,9 @@ def test_every_answer_is_finite_and_consistent(seed, n, traits, model, fit):
     try:
         results = pqstats.pql(formulas, treats, frame, **model).fit(**fit)
         values = [results.embedded_regimes(), results.cross_fitted_value([1, "b", 1])]
-    except pqstats.DataError:
+    except pqstats.DataError as error:
+        # Sixty patients can leave a group empty. Nothing else may be refused.
+        assert n == 60 and re.search(TOO_FEW, str(error)), error
         assume(False)
     table = results.summary().as_frame()
     assert np.isfinite(table.drop(columns="term")).all(axis=None)

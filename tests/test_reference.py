@@ -164,9 +164,8 @@ def test_real_trials_run_from_formulas_to_report(shared):
             data=shared("data/poats.csv"),
         ).fit()
     assert "307 used (S == 1), 216 carried back, 130 dropped" in str(poats.summary())
-    assert poats.describe_regime().endswith(
-        "give A2 = 1 if A1 = -1; otherwise no evidence either way"
-    )
+    rule = "Fitted rule: give A2 = 1 if A1 = -1; otherwise no evidence either way"
+    assert rule in poats.describe_regime()
 
     actg = pqstats.pql(
         "cd420 ~ cd40 + C(strat)", "arms ~ age + homo", shared("data/ACTG175.csv")

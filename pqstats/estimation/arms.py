@@ -1,4 +1,8 @@
-"""Sum coding of a stage's arms, and the choice among them."""
+"""Sum coding of a stage's arms, and the choice among them.
+
+Q(h, a) = β'S₁ + ψ'(S₂ ⊗ c_a), where c_a is −1 throughout for the first arm and a unit vector for
+each other. A pair's half-effect is f = ψ'(S₂ ⊗ (c_b − c_a)) / 2: the paper's ψ'S₂ with two arms.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ class ArmCoding:
         self._codes = np.eye(n_arms, n_arms - 1, k=-1)
         self._codes[0] = -1.0
         lift = np.eye(n_tailoring)[None, :, :, None] * self._codes[:, None, None, :]
-        self.n_arms = n_arms
+        self.n_arms, self.arms = n_arms, np.arange(n_arms)
         self.kept = np.arange(n_tailoring * (n_arms - 1)) if kept is None else kept
         self.lift = lift.reshape(n_arms, n_tailoring, -1).take(self.kept, axis=2)
         self.first, self.second = np.array(list(combinations(range(n_arms), 2))).T
@@ -43,9 +47,9 @@ class ArmCoding:
 
     def indicators(self, arm: Array) -> Array:
         """The mix (..., arms, subjects) that gives each subject one arm."""
-        return (arm[..., None, :] == np.arange(self.n_arms)[:, None]).astype(float)
+        return (arm[..., None, :] == self.arms[:, None]).astype(float)
 
-    def scores(self, tailoring: Array, psi: Array) -> Array:
+    def arm_effects(self, tailoring: Array, psi: Array) -> Array:
         """Each arm's Q less the main effects, as (batch, arms, profiles)."""
         return _apply(self.lift, tailoring, psi)
 

@@ -1,4 +1,9 @@
-"""Orthonormal columns for a design, and the columns that prevent them."""
+"""Orthonormal columns for a design, and the columns that prevent them.
+
+With R'R = Σ w·xx', the columns R⁻ᵀx are orthonormal under the weights. Fits on them are well
+conditioned whatever the variables' units. These functions prepare one study, so `x` is
+(terms, rows), with no batch axis.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,7 @@ DOUBTFUL = 1e-3
 
 def triangular_factor(x: Array, weight: Array) -> tuple[Array, bool]:
     """Return R with R'R = x W x', and whether the columns are clearly independent."""
-    products = gram(x, weight[None])[0]
+    products = gram(x[None], weight[None])[0]
     factor, failed = lapack.dpotrf(products)
     if not failed and (factor.diagonal() ** 2 > DOUBTFUL**2 * products.diagonal()).all():
         return factor, True

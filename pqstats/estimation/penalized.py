@@ -1,4 +1,12 @@
-"""A stage's penalized least-squares problem, for given weights on the subjects' effects."""
+"""A stage's penalized problem, for given weights on the subjects' effects.
+
+In the rotated coordinates z of normal.py, each half-effect is a contrast fₖ = dₖ·z. So the problem
+
+    minimise |z − z̃|² + Σ weightₖ·|dₖ·z|
+
+is a generalized lasso (Tibshirani and Taylor, 2011, Annals of Statistics 39), which solver.py
+solves. Weights and values are (batch, values), and contrasts (batch, values, unknowns).
+"""
 
 from __future__ import annotations
 
@@ -6,28 +14,32 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, dot, matvec, pick, transpose, vecmat
-from pqstats.estimation.least_squares import LeastSquares
+from pqstats.arrays import Array, divide, dot, matvec, pick, transpose, vecmat
 from pqstats.estimation.solver import ActiveSet
+from pqstats.estimation.stage_model import StageFit
 
 # Past this many effects, the solver first sees only those nearest to zero.
 SCREEN_ABOVE = 500
 FIRST_SCREEN = 100
+# A ridge weight this far above the loss's curvature is a constraint; more only adds rounding error.
+LARGEST_RIDGE = 1e10
+# Two sets of weights are proportional if they are to this share.
+PROPORTIONAL = 1e-12
 
 
 class PenalizedProblem:
     """Least squares plus a weighted sum of absolute half-effects and, if asked, main effects.
 
     Weights and values lie along one axis: each pair of arms for every profile, then each
-    main effect. Solutions are the rotated coordinates of `ols`.
+    main effect. Solutions are the rotated coordinates of `fit`.
     """
 
-    def __init__(self, ols: LeastSquares, with_main: bool = False) -> None:
-        self.ols, self._choice = ols, ols.stage.choice
-        self.n_main = ols.stage.n_main if with_main else 0
-        self._free = slice(None) if with_main else ols.effects
-        self._to_params = ols.to_params[:, self._free, self._free]
-        self._target = ols.rotated[:, self._free]
+    def __init__(self, fit: StageFit, with_main: bool = False) -> None:
+        self.fit, self._choice = fit, fit.stage.choice
+        self.n_main = fit.stage.n_main if with_main else 0
+        self._free = slice(None) if with_main else fit.stage.effects
+        self._to_params = fit.normal.to_params[:, self._free, self._free]
+        self._target = fit.rotated[:, self._free]
         self.n_effects = len(self._choice.coding.first) * self._choice.n_profiles
         self.unpenalized = self._values(self._target)
         self._screen: _Screen | None = None
@@ -48,8 +60,7 @@ class PenalizedProblem:
         for start in range(0, weights.shape[1], SCREEN_ABOVE):
             index = np.arange(start, min(start + SCREEN_ABOVE, weights.shape[1]))
             rows = self._rows(index[None])
-            # Beyond this a row is a constraint, and more weight would only add rounding error.
-            capped = np.minimum(weights[:, index], 1e10 / (dot(rows, rows) + 1e-200))
+            capped = np.minimum(weights[:, index], divide(LARGEST_RIDGE, dot(rows, rows)))
             system = system + (transpose(rows) * capped[:, None]) @ rows
         return self._whole(np.linalg.solve(system, self._target[..., None])[..., 0])
 
@@ -58,7 +69,7 @@ class PenalizedProblem:
         return ActiveSet(self._rows(np.arange(self.unpenalized.shape[1])[None]), self._target)
 
     def _whole(self, free: Array) -> Array:
-        rotated = self.ols.rotated.copy()
+        rotated = self.fit.rotated.copy()
         rotated[:, self._free] = free
         return rotated
 
@@ -74,7 +85,7 @@ class PenalizedProblem:
         pair, profile = np.divmod(np.minimum(index, self.n_effects - 1), choice.n_profiles)
         coding = choice.coding
         halves = coding.indicators(coding.second[pair]) - coding.indicators(coding.first[pair])
-        tailoring = pick(choice.tailoring.reshape(-1, *choice.tailoring.shape[-2:]), profile)
+        tailoring = pick(choice.tailoring, profile)
         rows = transpose(coding.columns(tailoring, halves / 2))
         if self.n_main:
             main = (index - self.n_effects)[..., None] == np.arange(self.n_main)
@@ -99,7 +110,7 @@ class PenalizedProblem:
         last = self._screen
         if last is not None and (multiple := last.multiple(weights)) is not None:
             free = last.solve(weights, multiple)
-            if last.holds(self._values(free), self.ols.tie):
+            if last.holds(self._values(free), self.fit.tie):
                 return free
         negative, distance = self.unpenalized < 0, np.abs(self.unpenalized)
         distance[weights == 0], distance[np.isinf(weights)] = np.inf, -1.0
@@ -113,10 +124,10 @@ class PenalizedProblem:
             self._screen = _Screen(near, signed, ActiveSet(rows, self._target))
             free = self._screen.solve(weights, np.ones(len(weights)))
             values = self._values(free)
-            if self._screen.holds(values, self.ols.tie):
+            if self._screen.holds(values, self.fit.tie):
                 return free
             below = values < 0
-            clear = np.abs(values, out=values) > self.ols.tie[:, None]
+            clear = np.abs(values, out=values) > self.fit.tie[:, None]
             np.copyto(negative, below, where=clear)
             np.minimum(distance, values, out=distance, where=clear & (weights > 0))
             size *= 2
@@ -133,8 +144,8 @@ class _Screen:
         """The far weights over the first ones, if that is one number, as along a lasso's path."""
         far, first = weights.copy(), np.abs(self._signed)
         np.put_along_axis(far, self._near, 0.0, axis=1)
-        multiple = far.sum(axis=1) / (first.sum(axis=1) + 1e-300)
-        proportional = np.abs(far - multiple[:, None] * first) <= 1e-12 * far
+        multiple = divide(far.sum(axis=1), first.sum(axis=1))
+        proportional = np.abs(far - multiple[:, None] * first) <= PROPORTIONAL * far
         return multiple if proportional.all() else None
 
     def solve(self, weights: Array, multiple: Array) -> Array:

@@ -1,19 +1,29 @@
-"""The adaptive lasso and SCAD on subjects' effects, solved exactly or by the paper's LQA."""
+"""The adaptive lasso and SCAD on subjects' effects, solved exactly or by the paper's LQA.
+
+A penalized stage minimises Σ wᵢ(Yᵢ − Qᵢ)² + Σ wᵢ Σ over open pairs p(|fᵢ|), as in the paper.
+The adaptive lasso is p = λ|f| / |f̃|^φ (Zou, 2006, JASA 101). SCAD has slope λ up to λ, falling to 0
+at 3.7λ (Fan and Li, 2001, JASA 96). Both are solved through weighted sums of |f|; see penalized.py.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, dot
+from pqstats.arrays import Array, divide, dot
 from pqstats.errors import SolverError
-from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.penalized import PenalizedProblem
+from pqstats.estimation.precision import classical_covariance, pair_weights, typical_se
+from pqstats.estimation.stage_model import StageFit
 
+# Fan and Li's value.
 SCAD_SHAPE = 3.7
+# SCAD has settled when a step is this small a share of the effects' size.
+SCAD_SETTLED, MAX_SCAD_STEPS = 1e-9, 2000
+# LQA gives no exact zeros, so the paper counts half-effects up to this as zero.
 LQA_ZERO = 1e-3
-MAX_SCAD_STEPS = 2000
 
 
 @dataclass(frozen=True)
@@ -33,16 +43,26 @@ class PenaltyPath:
     unpenalized half-effect is at most τ.
     """
 
-    def __init__(self, ols: LeastSquares, penalty: Penalty) -> None:
-        self.ols, self.penalty = ols, penalty
-        self._problem = PenalizedProblem(ols, penalty.main)
-        self._subjects = ols.subjects.reshape(len(ols.coef), -1)
+    def __init__(self, fit: StageFit, penalty: Penalty) -> None:
+        self.fit, self.penalty = fit, penalty
+        self._problem = PenalizedProblem(fit, penalty.main)
+        self._subjects = pair_weights(fit).reshape(len(fit.coef), -1)
         self._power = 1.0 if penalty.scad else penalty.phi + 1
         # The loss spreads over J arms as (4/J²)·Σ over pairs, while the penalty is a plain sum.
-        choice = ols.stage.choice
+        choice, study = fit.stage.choice, fit.trial.study or fit.trial
         arms = choice.is_open.sum(axis=-2)
-        subjects = choice.by_profile(ols.stage.weight * ols.sample.trial.count) * (arms > 1)
+        weight = study.stages[fit.model.index].weight * study.count
+        subjects = choice.by_profile(weight) * (arms > 1)
         self._per_pair = 8 * dot(subjects, arms**-2.0) / subjects.sum(axis=-1)
+
+    @cached_property
+    def covariance(self) -> Array:
+        return classical_covariance(self.fit)
+
+    @cached_property
+    def typical_se(self) -> Array:
+        """s (batch,)."""
+        return typical_se(self.fit, self.covariance)
 
     def lam(self, threshold: Array) -> Array:
         return self._per_pair * threshold**self._power
@@ -53,22 +73,22 @@ class PenaltyPath:
     def solve(self, lam: Array) -> Array:
         """The rotated coordinates at `lam` (batch,)."""
         if not lam.any():
-            return self.ols.rotated
+            return self.fit.rotated
         problem = self._problem
         weights = self._weights(lam, problem.unpenalized)
         if not self.penalty.exact:
-            return problem.ridge(
-                np.minimum(weights, 1e150) / (2 * np.abs(problem.unpenalized) + 1e-150)
-            )
+            curvature = divide(weights, 2 * np.abs(problem.unpenalized), np.inf)
+            return problem.ridge(np.where(weights > 0, curvature, 0.0))
         rotated = problem.exact(weights)
         return self._relinearize(lam, rotated) if self.penalty.scad else rotated
 
     def _relinearize(self, lam: Array, rotated: Array) -> Array:
         """SCAD is concave in |f|, so solving again with its new slopes can only improve it."""
-        problem, effects = self._problem, self.ols.rotated[:, self.ols.effects]
+        problem, effects = self._problem, self.fit.rotated[:, self.fit.stage.effects]
         for _ in range(MAX_SCAD_STEPS):
             previous, rotated = rotated, problem.exact(self._weights(lam, problem.values(rotated)))
-            if (dot(rotated - previous, rotated - previous) <= 1e-18 * dot(effects, effects)).all():
+            step = rotated - previous
+            if (dot(step, step) <= SCAD_SETTLED**2 * dot(effects, effects)).all():
                 return rotated
         raise SolverError("The SCAD fit did not settle. Use penalty='adaptive-lasso'.")
 
@@ -79,20 +99,20 @@ class PenaltyPath:
             slope = np.clip((SCAD_SHAPE * level - size) / (SCAD_SHAPE - 1), 0.0, level)
             weights = self._subjects * slope
         else:
-            weights = _adaptive(self._subjects * level, size, self.ols.tie, self.penalty.phi)
+            weights = _adaptive(self._subjects * level, size, self.fit.tie, self.penalty.phi)
         if not self.penalty.main:
             return weights
         return np.concatenate([weights, self._main_weights(lam)], axis=1)
 
     def _main_weights(self, lam: Array) -> Array:
         """Adaptive-lasso weights whose threshold is as many SEs as the effects' threshold."""
-        ols, n_main, phi = self.ols, self._problem.n_main, self.penalty.phi
-        rows = ols.to_params[:, :n_main]
-        se = np.sqrt(np.maximum(dot(rows @ ols.noise, rows), 0.0))
-        threshold = se * (self.threshold(lam) / (ols.typical_se + 1e-300))[:, None]
+        fit, n_main, phi = self.fit, self._problem.n_main, self.penalty.phi
+        rows = fit.normal.to_params[:, :n_main]
+        se = np.sqrt(np.maximum(dot(rows @ self.covariance, rows), 0.0))
+        threshold = se * divide(self.threshold(lam), self.typical_se)[:, None]
         level = 2 * threshold ** (phi + 1) / dot(rows, rows)
-        level[:, : ols.stage.has_intercept] = 0.0
-        return _adaptive(level, np.abs(ols.params[:, :n_main]), np.zeros(len(lam)), phi)
+        level[:, : fit.stage.has_intercept] = 0.0
+        return _adaptive(level, np.abs(fit.params[:, :n_main]), np.zeros(len(lam)), phi)
 
 
 def _adaptive(level: Array, size: Array, zero: Array, phi: float) -> Array:

@@ -1,71 +1,77 @@
-"""The backward recursion, for any number of stages, arms and resamples."""
+"""The backward recursion of Q-learning, for any stage model and estimator.
+
+From the last stage to the first, stage t fits Q to Yₜ = Rₜ + Vₜ₊₁ and hands back Vₜ. Stage 0 then
+averages V₁, which estimates the regime's value.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array, pick, vecmat
-from pqstats.estimation.least_squares import LeastSquares
-from pqstats.estimation.methods import Estimate, HardMax
-from pqstats.estimation.sample import Sample
+from pqstats.arrays import Array
+from pqstats.estimation.policies import Policy
+from pqstats.estimation.pseudo_outcomes import PseudoOutcome
+from pqstats.estimation.stage_model import Response, StageFit, StageModel
+from pqstats.estimation.trial import Trial
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """How a stage's unpenalized fit is shrunk, if at all, and which arms are then handed back."""
+
+    policy: Callable[[StageFit], Policy]
+    observed: bool  # see PseudoOutcome
+    shrink: Callable[[StageFit], StageFit] | None = None
 
 
 @dataclass
-class StageFit:
-    ols: LeastSquares
-    estimate: Estimate
-    policy: Array  # (batch, arms, profiles): the arms' relative weights in the pseudo-outcome
+class Recursion:
+    """Each stage's fit from stage 0, and each pseudo-outcome from stage 1."""
 
-    def resid(self, cells: slice = slice(None)) -> Array:
-        fitted = vecmat(self.estimate.coef, self.ols.stage.x[..., cells])
-        return self.ols.response[:, cells] - fitted
+    fits: list[StageFit]
+    pseudo_outcomes: dict[int, PseudoOutcome]
+
+    @property
+    def trial(self) -> Trial:
+        return self.fits[0].trial
+
+    @property
+    def params(self) -> Array:
+        """All stages' parameters (batch, terms), the regime's value first."""
+        return np.concatenate([fit.params for fit in self.fits], axis=1)
+
+    def resampled_models(self, resamples: Trial, keep_effects: bool) -> list[StageModel]:
+        """The same models on `resamples`, falling back on this fit where they lose rank."""
+        return [resampled_model(fit, resamples, keep_effects) for fit in self.fits]
+
+
+def stage_models(kind: type[StageModel], trial: Trial) -> list[StageModel]:
+    return [kind(trial, index) for index in range(len(trial.stages))]
+
+
+def resampled_model(fit: StageFit, resamples: Trial, keep_effects: bool) -> StageModel:
+    """A training fold must not borrow the study's effects; a bootstrap resample may."""
+    fallback = fit.coef[0].copy()
+    if not keep_effects:
+        fallback[fit.stage.effects] = 0.0
+    return type(fit.model)(resamples, fit.model.index, fallback)
 
 
 def recurse(
-    sample: Sample, method: HardMax, observed: bool, last: LeastSquares | None = None
-) -> list[StageFit]:
-    """Fit every stage, last first. Item 0 of the result is the value of the regime.
-
-    Parameters
-    ----------
-    observed : bool
-        Whether the pseudo-outcome builds on the observed response, or on the fitted one.
-    last : LeastSquares, optional
-        The last stage's least squares, which all methods share.
-    """
-    trial = sample.trial
-    fits: list[StageFit] = []
-    response = np.zeros(0)
-    loading = np.zeros((len(trial.reward_stages), 1, 1))
-    for index in reversed(range(len(trial.stages))):
-        stage = trial.stages[index]
-        if index in trial.reward_stages:
-            reward = trial.reward_stages.index(index)
-            response = response + sample.mean[reward] if fits else sample.mean[reward]
-            loading = loading.copy()
-            loading[reward] = 1.0
-        ols = last if last and not fits else LeastSquares(sample, index, response, loading)
-        if stage.decision is None:
-            nothing = np.zeros(0)
-            fits.append(StageFit(ols, Estimate(ols.coef, ols.params, nothing), nothing))
-            break
-        fit, gain = _decide(ols, method)
-        fits.append(fit)
-        if not observed:
-            response = np.where(stage.eligible, vecmat(fit.estimate.coef, stage.x), response)
-            loading = loading * ~stage.eligible
-        response = np.add(gain, response, out=gain)
-    return fits[::-1]
-
-
-def _decide(ols: LeastSquares, method: HardMax) -> tuple[StageFit, Array]:
-    """The stage's fit, and what each subject would gain (batch, cells) from the arms it picks."""
-    choice, estimate = ols.stage.choice, method.estimate(ols)
-    scores = choice.coding.scores(choice.tailoring, estimate.params[:, ols.effects])
-    policy = method.policy(ols, scores if ols.sample.trial.sense > 0 else -scores, estimate.tie)
-    gain = method.score(ols, scores, policy)
-    gain -= pick(scores.reshape(len(scores), -1), choice.given)
-    gain *= ols.stage.eligible
-    return StageFit(ols, estimate, policy), gain
+    models: Sequence[StageModel], estimator: Estimator, last: StageFit | None = None
+) -> Recursion:
+    """Fit every stage. `last` is the last stage's unpenalized fit, which all estimators share."""
+    final = models[-1]
+    assert final.stage.reward is not None
+    fit = last or final.fit(Response(final.stage.reward, {final.index: 1.0}))
+    pseudo_outcomes = {}
+    for earlier in reversed(models[:-1]):
+        fit = estimator.shrink(fit) if estimator.shrink else fit
+        pseudo_outcome = PseudoOutcome(fit, estimator.policy(fit), estimator.observed)
+        pseudo_outcomes[fit.model.index] = pseudo_outcome
+        fit = earlier.fit(pseudo_outcome.value().plus(earlier.index, earlier.stage.reward))
+    in_time_order = dict(reversed(pseudo_outcomes.items()))
+    return Recursion([fit, *(handed.fit for handed in in_time_order.values())], in_time_order)

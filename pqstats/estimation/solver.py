@@ -1,6 +1,10 @@
 """A certified active-set solver for a batch of generalized lasso problems.
 
-Each problem is to minimise ``|z - target|² + Σ weightₖ·|rowₖ·z|``.
+Each problem is to minimise |z − target|² + Σ weightₖ·|rowₖ·z|. A point is optimal if and only if
+
+    target − z = Σ mₖ·rowₖ,  with |mₖ| ≤ weightₖ/2, and mₖ = ±weightₖ/2 by the sign of rowₖ·z ≠ 0
+
+(Tibshirani and Taylor, 2011, Annals of Statistics 39). `violations` checks that of every solution.
 
 The search keeps a set of independent rows at zero and moves within the face that they
 define, by exact line searches that may cross many other rows' zeros. Many rows often vanish
@@ -18,14 +22,19 @@ from pqstats.arrays import Array, dot, matvec, vecmat
 from pqstats.errors import SolverError
 
 # All relative to a problem scaled so that the target and each row have length 1.
-ZERO = 1e-10
-STATIONARY = 1e-9
-JITTER = 1e-12
-ROUNDING = 1e-14
+ZERO = 1e-10  # a row's value that counts as zero
+STATIONARY = 1e-9  # the error allowed in the optimality conditions
+JITTER = 1e-12  # how far the rows' zeros are moved
+ROUNDING = 1e-14  # the error in a sum of rows, for each unit of multiplier
+# Stands for an infinite weight, and unlike one can be multiplied by a row of length 0.
+CONSTRAINT = 1e150
+# Keeps 0/0 at 0 in empty slots. The inner loop is too hot for a masked division.
+TINY = np.finfo(float).tiny
 # Enormous weights drown the others in rounding error. A row that is zero under a lower weight
 # is zero under its own, so weights start capped, and rise only for rows that are not.
-FIRST_CAP = 1e4
-ATTEMPTS = 12
+FIRST_CAP, CAP_GROWTH, ATTEMPTS = 1e4, 100, 12
+# Far more steps than a search takes; past them the check fails and the search starts again.
+STEPS_PER_UNKNOWN = 100
 
 
 class _Search(NamedTuple):
@@ -54,7 +63,7 @@ class ActiveSet:
 
     def solve(self, weights: Array) -> Array:
         """The solutions (batch, unknowns). An infinite weight is a constraint."""
-        full = np.minimum(weights, 1e150) * self._to_cost
+        full = np.minimum(weights, CONSTRAINT) * self._to_cost
         cost = np.minimum(full, FIRST_CAP)
         rows, target, search = self._rows, self._target, self._search
         solution, todo = np.empty_like(target), np.arange(len(target))
@@ -66,7 +75,7 @@ class ActiveSet:
             failed = ~stationary | wrong.any(axis=1)
             if not failed.any():
                 return solution * self._size
-            cost = np.where(wrong, np.minimum(full, 100 * cost), cost)[failed]
+            cost = np.where(wrong, np.minimum(full, CAP_GROWTH * cost), cost)[failed]
             rows, target, full, todo = rows[failed], target[failed], full[failed], todo[failed]
             search = _start(rows, target, attempt)
         raise SolverError(
@@ -102,14 +111,14 @@ def _start(rows: Array, target: Array, attempt: int) -> _Search:
 def _descend(rows: Array, target: Array, cost: Array, saved: _Search) -> None:
     """Move each search to its optimum. Problems leave the batch as they finish."""
     search, live = saved, np.arange(len(target))
-    for _ in range(200 + 100 * target.shape[1]):
+    for _ in range(STEPS_PER_UNKNOWN * (2 + target.shape[1])):
         each = np.arange(len(live))
         pull = vecmat(cost * search.sign, rows)
         force = target - search.point - pull
         multipliers = matvec(search.dual, force)
         step = matvec(search.face, matvec(search.face, force))
         excess = np.maximum(np.abs(multipliers) - cost[each[:, None], search.held], 0.0)
-        gains = excess**2 / (dot(search.dual, search.dual) + 1e-300)
+        gains = excess**2 / (dot(search.dual, search.dual) + TINY)
         slot = gains.argmax(axis=1)
         gain, inside = gains[each, slot], dot(step, step)
         moving = np.maximum(gain, inside) > (10 * ROUNDING) ** 2 * (1 + dot(pull, pull))
@@ -122,20 +131,9 @@ def _descend(rows: Array, target: Array, cost: Array, saved: _Search) -> None:
                 return
             stay = np.flatnonzero(moving)
             search = _Search(*(array.take(stay, axis=0) for array in search))
-            live, rows, target, cost, step, multipliers, excess, slot, gain, inside = (
-                array.take(stay, axis=0)
-                for array in (
-                    live,
-                    rows,
-                    target,
-                    cost,
-                    step,
-                    multipliers,
-                    excess,
-                    slot,
-                    gain,
-                    inside,
-                )
+            live, rows, target, cost = (a.take(stay, axis=0) for a in (live, rows, target, cost))
+            step, multipliers, excess, slot, gain, inside = (
+                a.take(stay, axis=0) for a in (step, multipliers, excess, slot, gain, inside)
             )
         leaving = (gain > inside).nonzero()[0]
         if leaving.size:
@@ -161,7 +159,7 @@ def _release(search: _Search, at: tuple[Array, Array], excess: Array) -> Array:
 def _hold(search: _Search, which: Array, row: Array, vectors: Array) -> None:
     face, dual = search.face[which], search.dual[which]
     new = matvec(face, matvec(face, vectors))
-    scaled = new / (dot(new, new)[:, None] + 1e-300)
+    scaled = new / (dot(new, new)[:, None] + TINY)
     slot = search.held[which].argmin(axis=1)
     search.face[which] = face - new[:, :, None] * scaled[:, None]
     search.dual[which] = dual - matvec(dual, vectors)[:, :, None] * scaled[:, None]

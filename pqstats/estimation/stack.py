@@ -1,4 +1,4 @@
-"""Joining studies of one shape, so that one pass fits them all."""
+"""Joining studies of one shape along the batch axis, so that one pass fits them all."""
 
 from __future__ import annotations
 
@@ -18,12 +18,11 @@ LARGEST = 2**16
 def shape_of(trial: Trial) -> Hashable | None:
     """What the studies in a stack share, or None for a study that is fitted alone."""
     terms = trial.slices[-1].stop
-    numbers = trial.n_rows + terms * (trial.n_cells + 4 * terms)
-    if numbers > LARGEST or trial.cluster is not None or trial.nuisances:
+    if terms * (trial.n_rows + 4 * terms) > LARGEST or trial.cluster is not None or trial.nuisances:
         return None
     choices = (stage.choice for stage in trial.stages[1:])
     return (
-        trial.cell is None,
+        trial.cells is None,
         *((stage.x.shape, stage.n_main, stage.weighted) for stage in trial.stages),
         *((c.tailoring.shape, c.profile is None, c.coding.n_arms, *c.coding.kept) for c in choices),
     )
@@ -31,24 +30,17 @@ def shape_of(trial: Trial) -> Hashable | None:
 
 def stack(trials: list[Trial]) -> Trial:
     """One trial that holds them all. They have one model, and one `shape_of`."""
-    first = trials[0]
     if len(trials) == 1:
-        return first
+        return trials[0]
     stages = []
-    for own in zip(*(trial.stages for trial in trials)):
-        decision = own[0].decision and _stack_arrays([stage.choice for stage in own])
-        stages.append(replace(_stack_arrays(list(own)), decision=decision))
-    cells = [t.cell + k * t.n_cells for k, t in enumerate(trials) if t.cell is not None]
-    return replace(
-        first,
-        stages=stages,
-        rewards=np.concatenate([trial.rewards for trial in trials], axis=1),
-        cell=np.concatenate(cells) if cells else None,
-        count=np.array([trial.count for trial in trials]),
-    )
+    for same in zip(*(trial.stages for trial in trials)):
+        decision = same[0].decision and _join([stage.choice for stage in same])
+        stages.append(replace(_join(list(same)), decision=decision))
+    count = np.concatenate([trial.count for trial in trials])
+    return replace(trials[0], stages=stages, count=count)
 
 
-def _stack_arrays(parts: list[Part]) -> Part:
+def _join(parts: list[Part]) -> Part:
     names = [f.name for f in fields(parts[0]) if isinstance(getattr(parts[0], f.name), np.ndarray)]
-    arrays: dict[str, Any] = {name: np.array([getattr(p, name) for p in parts]) for name in names}
+    arrays: dict[str, Any] = {n: np.concatenate([getattr(p, n) for p in parts]) for n in names}
     return replace(parts[0], **arrays)

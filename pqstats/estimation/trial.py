@@ -1,9 +1,7 @@
-"""The arrays that describe a study.
+"""The arrays that describe a study: per stage, a regression and a choice among arms.
 
-Rows that agree in everything but their rewards are merged into *cells*. Cells that agree in
-a stage's tailoring variables and open arms share a *profile*. Cells and profiles lie on the
-last axis of every array. Studies of one shape can be stacked, to be fitted together: the shapes
-below then gain a leading axis, except that the rows are joined end to end.
+Stage t regresses its response on x = (S₁, S₂ ⊗ c_A): the main effects, then the tailoring terms
+times the code of the arm given. Rows that agree in S₂ and in their open arms share a *profile*.
 """
 
 from __future__ import annotations
@@ -13,8 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, pick, quadratic, sum_by, transpose
+from pqstats.arrays import ALL, Array, consecutive, pick, quadratic, sum_by, transpose
 from pqstats.estimation.arms import ArmCoding
+from pqstats.estimation.cells import Cells, counts_and_rewards
 
 
 @dataclass
@@ -22,66 +21,75 @@ class Choice:
     """The treatment decision at one stage."""
 
     coding: ArmCoding
-    tailoring: Array  # (tailoring terms, profiles)
-    is_open: Array  # (arms, profiles)
-    profile: Array | None  # (cells,), 0 where not eligible; None where each cell is a profile
-    arm: Array  # (cells,), 0 where not eligible
-    typical_main: Array  # (tailoring terms, main terms): main effects regressed on tailoring
-    tailoring_factor: Array  # triangular factor of the tailoring terms
-    tailoring_basis: Array  # its inverse, whose transpose makes them orthonormal
+    tailoring: Array  # (batch, tailoring terms, profiles): S₂
+    is_open: Array  # (batch, arms, profiles)
+    profile: Array | None  # (batch, rows), 0 where not eligible; None where each row is a profile
+    arm: Array  # (batch, rows): the arm given, 0 where not eligible
+    typical_main: Array  # (batch, tailoring terms, main terms): S₁ regressed on S₂
+    tailoring_factor: Array  # (batch, tailoring terms, tailoring terms): R, with R'R = Σ w·S₂S₂'
+    tailoring_basis: Array  # R⁻¹, whose transpose makes the tailoring terms orthonormal
 
     @property
     def n_profiles(self) -> int:
         return self.tailoring.shape[-1]
 
-    @cached_property
-    def open_pairs(self) -> Array:
-        return self.coding.open_pairs(self.is_open)
-
-    @property
-    def given(self) -> Array:
-        """Each cell's place in a flattened array of (arms, profiles)."""
-        places = self.arm * self.n_profiles
-        places += self.profile_numbers
-        return places
-
     @property
     def profile_numbers(self) -> Array:
-        return np.arange(self.n_profiles) if self.profile is None else self.profile
+        """Each row's profile (batch, rows)."""
+        return np.arange(self.n_profiles)[None] if self.profile is None else self.profile
 
-    def variances(self, maps: Array, covariances: Array, profiles: slice = slice(None)) -> Array:
-        """The variances (batch, covariances, maps, profiles) of contrasts ``profile @ map``."""
-        whitened = (self.tailoring_factor[..., None, :, :] @ maps)[..., None, :, :, :]
-        middle = whitened @ covariances[:, :, None] @ transpose(whitened)
-        return quadratic(self.tailoring_basis, middle, self.tailoring[..., profiles])
+    @cached_property
+    def open_pairs(self) -> Array:
+        """Whether both arms of a pair are open (batch, pairs, profiles)."""
+        return self.coding.open_pairs(self.is_open)
 
     def by_profile(self, values: Array) -> Array:
-        """Add up the cells' values."""
+        """Add up the rows' values within each profile."""
         return values if self.profile is None else sum_by(self.profile, values, self.n_profiles)
 
-    def on_cells(self, values: Array, cells: slice = slice(None)) -> Array:
-        """Give each of these cells its profile's values."""
-        return (
-            values[..., cells] if self.profile is None else pick(values, self.profile[..., cells])
-        )
+    def on_rows(self, values: Array, rows: slice = ALL) -> Array:
+        """Give each of these rows its profile's values."""
+        return values[..., rows] if self.profile is None else pick(values, self.profile[:, rows])
+
+    def at_arm(self, values: Array, arm: Array) -> Array:
+        """Each row's entry of `values` (batch, arms, profiles), at its `arm` (batch, rows)."""
+        places = arm * self.n_profiles
+        places += self.profile_numbers
+        return pick(values.reshape(len(values), -1), places)
+
+    def variances(self, maps: Array, covariances: Array, profiles: slice = ALL) -> Array:
+        """The variances (batch, covariances, maps, profiles) of the contrasts S₂'·map.
+
+        `maps` is (batch, maps, tailoring terms, terms), and `covariances` (batch, any number,
+        terms, terms).
+        """
+        whitened = (self.tailoring_factor[:, None] @ maps)[:, None]
+        middle = whitened @ covariances[:, :, None] @ transpose(whitened)
+        return quadratic(self.tailoring_basis, middle, self.tailoring[..., profiles])
 
 
 @dataclass
 class Stage:
-    """One regression: main effects, then effect columns."""
+    """One regression. Coefficients on `x` are `coef`; on the formula's columns, `params`."""
 
-    x: Array  # (terms, cells), orthonormal under the weights, 0 where not eligible
-    basis: Array  # upper triangle; parameters are basis @ coefficients on x
+    x: Array  # (batch, terms, rows), orthonormal under the study's weights, 0 where not eligible
+    basis: Array  # (batch, terms, terms), upper triangular: params = basis @ coef
     n_main: int
     has_intercept: bool
-    weight: Array  # (cells,), mean 1 over eligible rows, 0 elsewhere
-    eligible: Array  # (cells,)
+    weight: Array  # (batch, rows): w, of mean 1 over eligible patients and 0 for the others
+    eligible: Array  # (batch, rows)
     weighted: bool
-    decision: Choice | None
+    decision: Choice | None  # None at stage 0
+    reward: Array | None = None  # (batch, rows)
 
     @property
     def n_terms(self) -> int:
-        return self.x.shape[-2]
+        return self.x.shape[1]
+
+    @property
+    def effects(self) -> slice:
+        """Where ψ lies among the terms."""
+        return slice(self.n_main, None)
 
     @property
     def choice(self) -> Choice:
@@ -93,8 +101,8 @@ class Stage:
 class Nuisance:
     """A fitted probability model behind some stages' weights."""
 
-    influence: Array  # (its parameters, cells)
-    log_slope: Array  # (its parameters, cells): derivative of the log weight
+    influence: Array  # (its parameters, rows)
+    log_slope: Array  # (its parameters, rows): derivative of the log weight
     stages: tuple[int, ...]
 
 
@@ -103,104 +111,76 @@ class Trial:
     """All stages. Stage 0 has an intercept alone, which estimates the regime's value."""
 
     stages: list[Stage]
-    rewards: Array  # (rewards, rows)
-    reward_stages: list[int]
-    cell: Array | None  # (rows,); None where each row is its own cell
-    count: Array  # (cells,)
-    cluster: Array | None  # (cells,)
+    count: Array  # (batch, rows): the patients that each row stands for
+    cells: Cells | None  # None where each row is one patient
+    cluster: Array | None  # (rows,)
     sense: float  # 1 to maximize, -1 to minimize
     nuisances: list[Nuisance] = field(default_factory=list)
+    study: Trial | None = None  # what the batch was resampled from, if it was
 
     @property
     def n_rows(self) -> int:
-        return self.rewards.shape[1]
+        return self.count.shape[1]
 
     @property
-    def n_cells(self) -> int:
-        return self.count.shape[-1]
+    def n_distinct(self) -> int:
+        return self.n_rows if self.cells is None else self.cells.size
+
+    @property
+    def n_patients(self) -> int:
+        return self.n_rows if self.cells is None else len(self.cells.cell)
 
     @cached_property
     def n_clusters(self) -> int:
         return 0 if self.cluster is None else int(self.cluster.max()) + 1
+
+    @property
+    def n_units(self) -> int:
+        return self.n_clusters or self.n_patients
 
     @cached_property
     def slices(self) -> list[slice]:
         """Where each stage lies in the vector of all parameters."""
         return consecutive([stage.n_terms for stage in self.stages])
 
-    @cached_property
-    def mean(self) -> Array:
-        """Mean rewards, (rewards, studies, cells)."""
-        if self.cell is None:
-            return self.rewards.reshape(len(self.rewards), -1, self.n_cells)
-        return self._by_cell(self.rewards) / self.count
-
-    @cached_property
-    def deviations(self) -> Array:
-        """Each row's rewards, less its cell's mean."""
-        return self.rewards - self.on_rows(self.mean.reshape(len(self.rewards), -1))
-
-    @cached_property
-    def scatter(self) -> Array | None:
-        """Cross-products of the `deviations`, (rewards, rewards, studies, cells)."""
-        if self.cell is None:
-            return None
-        return self._by_cell(self.deviations[:, None] * self.deviations)
-
-    def scatter_roots(self, cells: slice = slice(None)) -> list[Array]:
-        """Vectors (rewards, studies, cells) whose outer products add up to the `scatter`."""
-        if self.scatter is None:
-            return []
-        variances, directions = np.linalg.eigh(self.scatter[..., cells].T)
-        return list((directions * np.sqrt(np.maximum(variances, 0.0))[..., None, :]).T)
-
-    def on_rows(self, values: Array) -> Array:
-        return values if self.cell is None else values.take(self.cell, axis=-1)
+    @property
+    def rewards(self) -> dict[int, Array]:
+        """The rewards, by stage."""
+        return {t: stage.reward for t, stage in enumerate(self.stages) if stage.reward is not None}
 
     @property
-    def n_units(self) -> int:
-        return self.n_clusters or self.n_rows
+    def patients_rewards(self) -> dict[int, Array]:
+        """The rewards (1, patients), by stage."""
+        if self.cells is None:
+            return self.rewards
+        return dict(zip(self.rewards, self.cells.rewards[:, None]))
+
+    def on_patients(self, values: Array) -> Array:
+        """Give each patient their row's values, which must not depend on the rewards."""
+        return values if self.cells is None else values.take(self.cells.cell, axis=-1)
 
     def units(self) -> Array:
-        """What is sampled independently: each row's cluster, or else the row itself."""
-        return np.arange(self.n_rows) if self.cluster is None else self.on_rows(self.cluster)
+        """What is sampled independently (patients,): a patient's cluster, or else the patient."""
+        if self.cluster is None:
+            return np.arange(self.n_patients)
+        return self.on_patients(self.cluster)
 
-    def split(self, cell: Array, first: Array) -> Trial:
-        """The same study in finer cells, which are numbered in the order of their `first` rows."""
-        assert self.cell is not None
-        parent = self.cell[first]
-        stages = [
-            replace(
-                stage,
-                x=stage.x.take(parent, axis=1),
-                weight=stage.weight[parent],
-                eligible=stage.eligible[parent],
-                decision=stage.decision
-                and replace(
-                    stage.choice,
-                    profile=stage.choice.profile_numbers[parent],
-                    arm=stage.choice.arm[parent],
-                ),
+    def split(self, cells: Cells | None, patient: Array) -> Trial:
+        """The same study in finer `cells`, or in none. `patient` (rows,) has one of each row's."""
+        assert self.cells is not None
+        parent = self.cells.cell[patient]
+        count, rewards = counts_and_rewards(cells, self.cells.rewards)
+        by_stage, stages = dict(zip(self.rewards, rewards)), []
+        for index, stage in enumerate(self.stages):
+            choice = stage.decision and replace(
+                stage.choice,
+                profile=stage.choice.profile_numbers.take(parent, axis=-1),
+                arm=stage.choice.arm.take(parent, axis=-1),
             )
-            for stage in self.stages
-        ]
-        return replace(
-            self,
-            stages=stages,
-            cell=None if len(first) == self.n_rows else cell,
-            count=np.bincount(cell).astype(float),
-            cluster=None if self.cluster is None else self.cluster[parent],
-        )
-
-    def _by_cell(self, values: Array) -> Array:
-        assert self.cell is not None
-        sums = sum_by(self.cell, values, self.count.size)
-        return sums.reshape(*values.shape[:-1], -1, self.n_cells)
-
-
-def consecutive(sizes: list[int]) -> list[slice]:
-    slices, start = [], 0
-    for size in sizes:
-        slices.append(slice(start, start + size))
-        start += size
-    return slices
+            x, weight, eligible = (
+                values.take(parent, axis=-1) for values in (stage.x, stage.weight, stage.eligible)
+            )
+            rows = replace(stage, x=x, weight=weight, eligible=eligible, decision=choice)
+            stages.append(replace(rows, reward=by_stage.get(index)))
+        cluster = None if self.cluster is None else self.cluster[parent]
+        return replace(self, stages=stages, count=count, cells=cells, cluster=cluster)

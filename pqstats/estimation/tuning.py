@@ -1,4 +1,8 @@
-"""Choosing λ. Every rule picks τ/s, the threshold in units of an effect's typical SE."""
+"""Choosing λ. Every rule picks τ/s, the threshold in units of an effect's typical SE.
+
+"auto" takes τ/s = √(ln n / 8). "cv" minimises the squared error of held-out predictions over a
+grid, as in the paper. See "Choosing λ" in docs/mathematics.md.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +10,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array, dot, gram, matvec
+from pqstats.arrays import Array, divide, dot, gram, matvec, transpose, vecmat
 from pqstats.errors import DataError
-from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.penalties import Penalty, PenaltyPath
-from pqstats.estimation.sample import Sample
+from pqstats.estimation.recursion import resampled_model
+from pqstats.estimation.resamples import draw_folds, resample_patients, split_count, training_draws
+from pqstats.estimation.stage_model import Response, StageFit, Tuning
 
-FOLDS = 5
+FOLDS, MOST_SPLITS = 5, 20
+RATIOS = np.concatenate([np.arange(10) / 10, [1, 1.2, 1.4, 1.7, 2, 2.5, 3, 4, 5]])
+# Set by simulation: it puts τ a little under one SE at the size of a trial.
+AUTO_DIVISOR = 8
 # Past this many, equal profiles may not have been merged, so each subject counts as one.
 COUNTED_PROFILES = 256
-RATIOS = np.concatenate([np.arange(10) / 10, [1, 1.2, 1.4, 1.7, 2, 2.5, 3, 4, 5]])
+# Once every effect is zero, the curve is flat to this share, and its first point is taken.
+FLAT_CURVE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -25,93 +34,79 @@ class Ratio:
     value: float
 
 
-@dataclass
-class Tuning:
-    """The λ of each resample, and what lay behind it."""
-
-    lam: Array
-    ratio: Array
-    curve: Array | None = None  # rows: λ, and the mean squared error of prediction
-
-
 def choose(path: PenaltyPath, rule: str | float | Ratio, seed: int) -> Tuning:
-    ols, curve = path.ols, None
+    batch, curve = len(path.fit.coef), None
     if isinstance(rule, float):
-        lam = np.full(len(ols.coef), rule)
-        return Tuning(lam, path.threshold(lam) / (ols.typical_se + 1e-300))
+        lam = np.full(batch, rule)
+        return Tuning(lam, divide(path.threshold(lam), path.typical_se))
     if isinstance(rule, Ratio):
-        ratio = np.full(len(ols.coef), rule.value)
+        ratio = np.full(batch, rule.value)
     elif rule == "auto":
-        ratio = automatic_ratio(ols, path.penalty)
+        ratio = automatic_ratio(path.fit, path.penalty)
     else:
-        grid = path.lam(RATIOS * ols.typical_se)
-        curve = np.array([grid, cross_validate(ols, path.penalty, grid, seed)])
-        # Once every effect is zero the curve is flat but for rounding: take its first point.
-        lowest = curve[1] <= curve[1].min() * (1 + 1e-10)
-        ratio = RATIOS[[lowest.argmax()]]
-    return Tuning(path.lam(ratio * ols.typical_se), ratio, curve)
+        curve = cross_validation_curve(path, seed)
+        ratio = RATIOS[[lowest_point(curve[1])]]
+    return Tuning(path.lam(ratio * path.typical_se), ratio, curve)
 
 
-def automatic_ratio(ols: LeastSquares, penalty: Penalty) -> Array:
+def automatic_ratio(fit: StageFit, penalty: Penalty) -> Array:
     """√(ln n / 8), lowered where profiles far outnumber tailoring terms.
 
     The adaptive lasso's weights then have a heavy tail, from profiles whose unpenalized effect
     is near zero by chance. It multiplies the pull on all effects by about ln(profiles / terms).
     """
-    nobs = np.maximum(ols.normal.nobs, 1.0)
-    ratio = np.sqrt(np.log(nobs) / 8)
+    nobs = np.maximum(fit.normal.nobs, 1.0)
+    ratio = np.sqrt(np.log(nobs) / AUTO_DIVISOR)
     if penalty.scad:
         # SCAD shrinks effects up to 7.4τ; half the threshold matches the lasso's error.
         return ratio / 2
-    terms, profiles = ols.stage.choice.tailoring.shape[-2:]
+    _, terms, profiles = fit.stage.choice.tailoring.shape
     crowding = np.log((profiles if profiles <= COUNTED_PROFILES else nobs) / terms)
     return ratio / np.maximum(crowding, 1.0) ** (min(penalty.phi, 2) / 2 / (penalty.phi + 1))
 
 
-def split_count(n_rows: int, most: int) -> int:
-    """How many random splits to average. One split is unstable at the size of a trial."""
-    return max(1, min(most, 2000 * most // n_rows))
+def cross_validation_curve(path: PenaltyPath, seed: int) -> Array:
+    """The grid of λ, and the mean squared error of held-out predictions at each, as two rows."""
+    grid, folds = path.lam(RATIOS * path.typical_se), Folds(path.fit, seed)
+    training, batch = PenaltyPath(folds.fit, path.penalty), len(folds.fit.coef)
+    solutions = (folds.fit.normal.unrotate(training.solve(np.full(batch, lam))) for lam in grid)
+    return np.array([grid, [folds.error(coef) for coef in solutions]])
 
 
-def draw_folds(unit: Array, used: Array, folds: int, rng: np.random.Generator) -> Array:
-    """A fold for each row. Units stay whole, and those with a `used` row spread evenly."""
-    is_used = np.bincount(unit, used) > 0
-    order = rng.permutation(len(is_used))
-    order = order[np.argsort(~is_used[order], kind="stable")]
-    fold = np.empty(len(order), dtype=int)
-    fold[order] = np.arange(len(order)) % folds
-    return fold[unit]
+def lowest_point(errors: Array) -> int:
+    return int((errors <= errors.min() * (1 + FLAT_CURVE)).argmax())
 
 
-def training_counts(fold: Array, folds: int) -> Array:
-    """For each split in `fold` (splits, rows) and each of its folds, 1 for the rows outside it."""
-    return (fold[:, None] != np.arange(folds)[:, None]).reshape(-1, fold.shape[1]).astype(float)
+class Folds:
+    """Repeated five-fold splits of one stage. `fit` is the batch of unpenalized training fits."""
 
+    def __init__(self, study: StageFit, seed: int) -> None:
+        trial, stage = study.trial, study.stage
+        unit, used = trial.units(), trial.on_patients(stage.eligible[0])
+        folds = min(FOLDS, int(np.count_nonzero(np.bincount(unit, used))))
+        if folds < 2:
+            raise DataError("lam='cv' needs at least two clusters at each stage. Use lam='auto'.")
+        rng = np.random.default_rng([seed, study.model.index])
+        self._study, self._splits = study, split_count(int(study.normal.nobs[0]), MOST_SPLITS)
+        fold = np.array([draw_folds(unit, used, folds, rng) for _ in range(self._splits)])
+        training = resample_patients(trial, training_draws(fold, folds))
 
-def cross_validate(ols: LeastSquares, penalty: Penalty, grid: Array, seed: int) -> Array:
-    """The mean squared error of held-out predictions at each λ."""
-    trial, stage = ols.sample.trial, ols.stage
-    unit, used = trial.units(), trial.on_rows(stage.eligible)
-    folds = min(FOLDS, int(np.count_nonzero(np.bincount(unit, used))))
-    if folds < 2:
-        raise DataError("lam='cv' needs at least two clusters at each stage. Use lam='auto'.")
-    rng = np.random.default_rng([seed, ols.index])
-    splits = split_count(int(ols.normal.nobs[0]), most=20)
-    fold = np.array([draw_folds(unit, used, folds, rng) for _ in range(splits)])
-    counts = training_counts(fold, folds)
+        # Rows that stand for cells have other rewards in each fold, and the response follows.
+        slopes = study.response.slopes
+        shift = sum(slopes[t] * (training.rewards[t] - trial.rewards[t]) for t in slopes)
+        response = Response(study.response.values + shift, slopes)
+        self.fit = resampled_model(study, training, keep_effects=False).fit(response)
 
-    sample = Sample(trial, counts, [ols.without_effects] * len(trial.stages))
-    shift = np.einsum("rbc,rbc->bc", ols.loading, sample.mean - ols.sample.mean)
-    path = PenaltyPath(LeastSquares(sample, ols.index, ols.response + shift, ols.loading), penalty)
+        # Held-out sums are the whole sample's less the training folds', under the study's weights.
+        weight = training.count * stage.weight
+        information = gram(stage.x, weight) if trial.nuisances else self.fit.normal.information
+        self._information = study.normal.information - information
+        self._score = -vecmat(weight * (study.resid() + shift), transpose(stage.x))
 
-    # Held-out sums are the whole sample's less the training folds', under the study's weights.
-    weight = sample.count * stage.weight
-    normal = sample.normal(ols.index)
-    held_gram = ols.normal.gram - (gram(stage.x, weight) if trial.nuisances else normal.gram)
-    held_score = -(weight * (ols.resid + shift)) @ stage.x.T
-    errors = []
-    for lam in grid:
-        change = path.ols.unrotate(path.solve(np.full(len(counts), lam))) - ols.coef
-        errors.append(dot(change, matvec(held_gram, change) - 2 * held_score).sum() / splits)
-    nobs = ols.normal.nobs[0]
-    return ols.scale[0] * (nobs - stage.n_terms) / nobs + np.array(errors) / ols.normal.total[0]
+    def error(self, coef: Array) -> float:
+        """The mean squared error of the folds' `coef` (batch, terms) on their held-out patients."""
+        study, change = self._study, coef - self._study.coef
+        excess = dot(change, matvec(self._information, change) - 2 * self._score).sum()
+        nobs = study.normal.nobs[0]
+        in_sample = study.scale[0] * (nobs - study.stage.n_terms) / nobs
+        return float(in_sample + excess / self._splits / study.normal.total[0])

@@ -1,1 +1,1 @@
-"""Covariances, intervals, the bootstrap and regime values. Arrays only."""
+"""Covariances, intervals, tests and the bootstrap. Arrays only, shaped as in `estimation`."""

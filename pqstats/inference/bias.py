@@ -1,67 +1,98 @@
-"""A bound on the bias that maximising over noisy estimates passes to earlier stages."""
+"""A bound on the bias that maximising over noisy estimates passes to earlier stages.
+
+**One patient.** Let a rival arm lie d below the best in the unpenalized fit, with SE σ. If that is
+the true gap, the larger of the two estimates exceeds the larger true Q by σ·g(d/σ) on average,
+where g(x) = φ(x) − x·Φ(−x). The true gap may be smaller than it looks, so the *overshoot* is
+
+    b = Σ over open rivals of σ·g(max(d/σ − κ, 0)).
+
+**One contrast.** Let it rise by cᵢ when patient i's pseudo-outcome rises by 1. If each overshoot
+lies between 0 and bᵢ, the contrast's bias lies within (Σ cᵢbᵢ ± Σ |cᵢ|bᵢ) / 2. Since bᵢ depends on
+the tailoring terms alone, cᵢ is first projected on them: cᵢ = contrast'·J⁻¹·P·zᵢ, for
+orthonormal tailoring terms zᵢ and P = Σ (∂sᵢ/∂Vᵢ)·zᵢ'.
+
+**Every contrast.** Σ cᵢbᵢ is linear in the contrast. For any uᵢ > 0, Cauchy and Schwarz give
+
+    (Σ |cᵢ|bᵢ)² ≤ (Σ uᵢbᵢ)·(Σ cᵢ²bᵢ/uᵢ),
+
+a quadratic form in it, which is tight where |cᵢ| is proportional to uᵢ = |P·zᵢ|. So one vector and
+one matrix per stage serve all contrasts, and hold no patient's values.
+
+The bound and κ are our own: see "The bias allowance" in docs/mathematics.md.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 from scipy.special import ndtr
 
-from pqstats.arrays import Array, blocks, dot, matvec, transpose
+from pqstats.arrays import Array, blocks, divide, dot, matvec, transpose
 from pqstats.estimation.arms import shares
-from pqstats.estimation.recursion import StageFit
+from pqstats.estimation.policies import ProfilePolicy
+from pqstats.estimation.pseudo_outcomes import PseudoOutcome
+from pqstats.estimation.recursion import Recursion
 
-# κ/ln(1 + q). Set by simulation, to keep 94% coverage with up to 20 tailoring variables a stage.
+# κ is this times ln(1 + effect terms in all stages), as set by simulation. More terms make the
+# overshoot larger beside the SE of its mean, so the bound has to miss less of it.
 MARGIN_PER_LOG_TERM = 0.42
+# Past this many SEs g is zero to rounding error, and its exponential would underflow.
+LARGEST_GAP = 10.0
 
 
-def profile_overshoot(fit: StageFit, covariances: Array, profiles: slice) -> Array:
-    """Bound, for some profiles, how far the fitted max Q lies above the true one on average.
+def bias_bounds(
+    recursion: Recursion, bread: Array, projections: dict[int, Array], covariances: Array
+) -> tuple[Array, Array]:
+    """The vectors (batch, stages, terms) and the matrices (batch, stages, terms, terms).
 
-    `covariances` (studies, 2, terms, terms) holds the effects' sandwich and its floor.
+    `recursion` is the unpenalized one, with its `bread` (batch, terms, terms). `projections` holds
+    each stage's P, as `sandwich.jacobian` gives it. σ is the largest that any of
+    `covariances` (batch, any number, terms, terms) gives.
     """
-    ols, choice = fit.ols, fit.ols.stage.choice
-    coding = choice.coding
-    maps = coding.pair_lift @ ols.stage.basis[..., None, ols.effects, ols.effects]
-    se = np.sqrt(choice.variances(maps, covariances, profiles).max(axis=1))
-    effects = coding.half_effects(choice.tailoring[..., profiles], ols.params[:, ols.effects])
-    # The true gap may be `margin` SEs smaller than it looks. With more effect terms the overshoot
-    # is larger beside the SE of its mean, so what the bound misses of it has to be smaller.
-    terms = sum(stage.n_terms - stage.n_main for stage in ols.sample.trial.stages)
-    margin = MARGIN_PER_LOG_TERM * np.log1p(terms)
-    gap = np.clip(np.abs(effects) / (se + 1e-150) - margin, 0.0, 10.0)
-    excess = np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) - gap * ndtr(-gap)
-    best = shares(fit.policy[..., profiles])
-    with_best = (best[:, coding.first] + best[:, coding.second]) * choice.open_pairs[..., profiles]
-    return 2 * np.einsum("bpk,bpk,bpk->bk", with_best, se, excess)
+    trial, vectors, matrices = recursion.trial, [], []
+    for stage, projection in projections.items():
+        step, terms = recursion.pseudo_outcomes[stage], trial.slices[stage]
+        effects = slice(terms.start + step.fit.stage.n_main, terms.stop)
+        vector, matrix = _stage_bound(step, projection, covariances[..., effects, effects])
+        # So far these bound the shift in the earlier equations; J⁻¹ turns it into one in θ.
+        to_coef = bread[..., : terms.start]
+        vectors.append(trial.sense * matvec(to_coef, vector))
+        matrices.append(to_coef @ matrix @ transpose(to_coef))
+    return np.stack(vectors, axis=1), np.stack(matrices, axis=1)
 
 
-def allowance(fit: StageFit, carried: Array, covariances: Array) -> tuple[Array, Array]:
-    """Summarise a stage's overshoot for all contrasts of the earlier estimating equations.
+def overshoot(step: PseudoOutcome, covariances: Array, profiles: slice) -> Array:
+    """b (batch, profiles), given some `covariances` of the stage's effect coefficients."""
+    fit, stage, choice = step.fit, step.fit.stage, step.fit.stage.choice
+    coding, tailoring = choice.coding, choice.tailoring[..., profiles]
+    maps = coding.pair_lift @ stage.basis[:, None, stage.effects, stage.effects]
+    # These are of half-effects, so d and σ are twice as large.
+    half_se = np.sqrt(choice.variances(maps, covariances, profiles).max(axis=1))
+    half_gap = np.abs(coding.half_effects(tailoring, fit.params[:, stage.effects]))
 
-    A subject's overshoot depends on the tailoring variables alone, so only the part of a
-    contrast's weights that they explain can turn it into bias. Call that part aₖ for profile k.
+    effect_terms = sum(each.n_terms - each.n_main for each in fit.trial.stages)
+    margin = MARGIN_PER_LOG_TERM * np.log1p(effect_terms)
+    x = np.clip(divide(half_gap, half_se) - margin, 0.0, LARGEST_GAP)
+    g = np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi) - x * ndtr(-x)
 
-    Returns
-    -------
-    net : vector
-        Gives Σ aₖ·overshootₖ.
-    form : matrix
-        Its quadratic form bounds (Σ |aₖ|·overshootₖ)², by the Cauchy–Schwarz inequality. Unlike
-        the sum itself it holds no patient's values, and costs the same at any number of them.
-    """
-    choice = fit.ols.stage.choice
-    explained = carried @ choice.tailoring_basis
-    subjects = choice.by_profile(fit.ols.normal.weight)
-    metric = transpose(explained) @ explained
-    first, second, total = np.zeros(metric.shape[:2]), np.zeros_like(metric), np.zeros(len(metric))
-    width = len(metric) * (2 * metric.shape[1] + 4 * choice.coding.n_arms**2)
-    for part in blocks(choice.n_profiles, width):
-        amount = subjects[:, part] * profile_overshoot(fit, covariances, part)
-        tailoring = transpose(choice.tailoring_basis) @ choice.tailoring[..., part]
-        # The bound is tight for contrasts whose |aₖ| is proportional to this.
-        squares = np.einsum("...ik,...ik->...k", metric @ tailoring, tailoring)
-        size = np.sqrt(np.abs(squares)) + 1e-150
-        first += matvec(tailoring, amount)
-        second += (tailoring * (amount / size)[:, None]) @ transpose(tailoring)
-        total += dot(amount, size)
-    form = total[:, None, None] * explained @ second @ transpose(explained)
-    return matvec(explained, first), form
+    assert isinstance(step.policy, ProfilePolicy)
+    best = shares(step.policy.weights[..., profiles])
+    is_rival = (best[:, coding.first] + best[:, coding.second]) * choice.open_pairs[..., profiles]
+    return 2 * np.einsum("bpk,bpk,bpk->bk", is_rival, half_se, g)
+
+
+def _stage_bound(step: PseudoOutcome, projection: Array, covariances: Array) -> tuple[Array, Array]:
+    """P·Σ zᵢbᵢ, and (Σ uᵢbᵢ)·P·(Σ zᵢzᵢ'bᵢ/uᵢ)·P'. The sums are weighted, and run over profiles."""
+    choice, metric = step.fit.stage.choice, transpose(projection) @ projection
+    weight = choice.by_profile(step.fit.normal.row_weight)
+    batch, size, _ = metric.shape
+    sum_zb, sum_ub, sum_zzb = np.zeros((batch, size)), np.zeros(batch), np.zeros_like(metric)
+    numbers_per_profile = batch * (2 * size + 4 * choice.coding.n_arms**2)
+    for profiles in blocks(choice.n_profiles, numbers_per_profile):
+        b = weight[:, profiles] * overshoot(step, covariances, profiles)
+        z = transpose(choice.tailoring_basis) @ choice.tailoring[..., profiles]
+        u = np.sqrt(np.abs(np.einsum("bik,bik->bk", metric @ z, z)))
+        sum_zb += matvec(z, b)
+        sum_ub += dot(u, b)
+        sum_zzb += (z * divide(b, u)[:, None]) @ transpose(z)
+    matrix = sum_ub[:, None, None] * projection @ sum_zzb @ transpose(projection)
+    return matvec(projection, sum_zb), matrix

@@ -1,4 +1,9 @@
-"""The bootstrap. A resample is a vector of counts over the design that was built once."""
+"""The bootstrap. A resample is a vector of counts over the design that was built once.
+
+The m-out-of-n bootstrap draws m = ⌈n^(1 − p·ξ/(1 + ξ))⌉ units, where p is the share of subjects
+with no clearly best arm (Chakraborty, Laber and Zhao, 2013, Biometrics 69). The double bootstrap
+calibrates the percentile interval's levels on resamples of each resample.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +12,20 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from pqstats.arrays import Array, dot, gram, transpose
-from pqstats.estimation.methods import HardMax
-from pqstats.estimation.recursion import StageFit, recurse
-from pqstats.estimation.sample import Sample
-from pqstats.estimation.trial import Trial
+from pqstats.arrays import Array, dot
+from pqstats.estimation.estimators import best_policy, hard_max
+from pqstats.estimation.precision import effect_variance, robust_covariance
+from pqstats.estimation.recursion import Estimator, Recursion, recurse
+from pqstats.estimation.resamples import resample_patients, resample_rows
+from pqstats.estimation.stage_model import StageModel
 
 # An effect that is not significant at this level counts as possibly zero, as in R's qLearn.
 PRETEST = 0.001
 XI_GRID = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
+# Resamples are solved together: enough to spread numpy's overhead, few enough for the cache.
+NUMBERS_PER_BATCH, LARGEST_BATCH = 2**20, 2500
+# Keeps a power that is a whole number from being rounded up past itself.
+POWER_ROUNDING = 1e-9
 
 
 @dataclass
@@ -28,19 +38,18 @@ class Draws:
 class Resampler:
     """Refits one method to resamples of rows, or of whole clusters."""
 
-    def __init__(self, trial: Trial, method: HardMax, observed: bool, params: Array) -> None:
-        self.trial, self._method, self._observed, self.params = trial, method, observed, params
-        self.n_units = trial.n_units
-        plain = recurse(Sample(trial), HardMax(), observed)
-        self._anchors = [fit.ols.coef[0] for fit in plain]
-        self.irregular = float(_irregular_share(plain)[0])
-        # Resamples solved together: enough to spread numpy's overhead, few enough for the cache.
-        numbers = trial.n_rows + trial.n_cells * trial.slices[-1].stop
-        self.batch = int(np.clip(2**20 // numbers, 1, 2500))
+    def __init__(self, models: list[StageModel], estimator: Estimator, params: Array) -> None:
+        self.trial = trial = models[0].trial
+        self._estimator, self._hard_max = estimator, hard_max(estimator.observed)
+        self.params, self.n_units = params, trial.n_units
+        self._unpenalized = recurse(models, self._hard_max)
+        self.irregular = float(_irregular_share(self._unpenalized)[0])
+        numbers = trial.n_patients + trial.n_distinct * trial.slices[-1].stop
+        self.batch = int(np.clip(NUMBERS_PER_BATCH // numbers, 1, LARGEST_BATCH))
 
     def size(self, irregular: Array | float, xi: float) -> Array:
-        """m = ⌈n^(1 - p·ξ/(1 + ξ))⌉."""
-        return np.ceil(self.n_units ** (1 - irregular * xi / (1 + xi)) - 1e-9).astype(int)
+        """m, for the share `irregular`."""
+        return np.ceil(self.n_units ** (1 - irregular * xi / (1 + xi)) - POWER_ROUNDING).astype(int)
 
     def single(self, size: int, resamples: range, rng: np.random.Generator) -> Draws:
         return self._refit(rng.integers(self.n_units, size=(len(resamples), size)))
@@ -59,12 +68,10 @@ class Resampler:
     ) -> Array:
         """Whether each resample's own m-out-of-n interval holds the study's estimate."""
         picks = rng.integers(self.n_units, size=(len(resamples), self.n_units))
-        sizes = self.size(
-            _irregular_share(recurse(self._sample(picks), HardMax(), self._observed)), xi
-        )
+        sizes = self.size(_irregular_share(recurse(self._models(picks), self._hard_max)), xi)
         covered = []
-        for own, size, params in zip(picks, sizes, self._refit(picks).params):
-            lower, upper = hybrid(params, self._nested(own[None], size, inner, rng)[0], alpha)
+        for units, size, params in zip(picks, sizes, self._refit(picks).params):
+            lower, upper = hybrid(params, self._nested(units[None], size, inner, rng)[0], alpha)
             covered.append((lower <= self.params) & (self.params <= upper))
         return np.array(covered)
 
@@ -73,24 +80,27 @@ class Resampler:
         parts = []
         for start in range(0, inner, self.batch):
             shape = (min(self.batch, inner - start), size)
-            chosen = [own.take(rng.integers(self.n_units, size=shape)) for own in picks]
+            chosen = [units.take(rng.integers(self.n_units, size=shape)) for units in picks]
             parts.append(
                 self._refit(np.concatenate(chosen)).params.reshape(len(picks), shape[0], -1)
             )
         return np.concatenate(parts, axis=1)
 
-    def _sample(self, picks: Array) -> Sample:
-        flat = picks + self.n_units * np.arange(len(picks))[:, None]
-        counts = np.bincount(flat.ravel(), minlength=len(picks) * self.n_units).astype(float)
-        counts = counts.reshape(len(picks), -1)
-        if self.trial.cluster is not None:
-            counts = counts.take(self.trial.cluster, axis=1)
-        return Sample(self.trial, counts, self._anchors)
+    def _models(self, picks: Array) -> list[StageModel]:
+        """The stage models for the resamples that draw the units in `picks` (batch, m)."""
+        trial, flat = self.trial, picks + self.n_units * np.arange(len(picks))[:, None]
+        draws = np.bincount(flat.ravel(), minlength=len(picks) * self.n_units).astype(float)
+        draws = draws.reshape(len(picks), -1)
+        if trial.cluster is None:
+            resamples = resample_patients(trial, draws)
+        else:
+            resamples = resample_rows(trial, draws.take(trial.cluster, axis=1))
+        return self._unpenalized.resampled_models(resamples, keep_effects=True)
 
     def _refit(self, picks: Array) -> Draws:
-        fits = recurse(self._sample(picks), self._method, self._observed)
-        params = np.concatenate([fit.estimate.params for fit in fits], axis=1)
-        return Draws(params, np.any([fit.ols.normal.ridge > 0 for fit in fits], axis=0))
+        recursion = recurse(self._models(picks), self._estimator)
+        deficient = np.any([fit.normal.ridge > 0 for fit in recursion.fits], axis=0)
+        return Draws(recursion.params, deficient)
 
 
 def percentile(draws: Array, alpha: float) -> tuple[Array, Array]:
@@ -106,24 +116,18 @@ def hybrid(params: Array, draws: Array, alpha: float) -> tuple[Array, Array]:
 def calibrated(draws: Array, below: Array, alpha: float) -> tuple[Array, Array]:
     """The percentile interval, at the levels that would have covered within the resamples."""
     levels = np.column_stack(percentile(below, alpha))
-    lower, upper = np.transpose([np.quantile(own, at) for own, at in zip(draws.T, levels)])
+    lower, upper = np.transpose([np.quantile(term, at) for term, at in zip(draws.T, levels)])
     return lower, upper
 
 
-def _irregular_share(fits: list[StageFit]) -> Array:
-    """The largest share, over penalized stages, of subjects with no clearly best arm (HC1)."""
+def _irregular_share(recursion: Recursion) -> Array:
+    """p (batch,): the largest share, over penalized stages, with no clearly best arm."""
     shares = []
-    for fit in fits[2:] or fits[1:]:
-        ols, normal, choice = fit.ols, fit.ols.normal, fit.ols.stage.choice
-        noise = ols.noise
-        if ols.sample.trial.cluster is None:
-            squares = normal.unit_weight**2 * np.abs(ols.sample.count * ols.resid**2 + ols.within)
-            small_sample = normal.nobs / np.maximum(normal.nobs - ols.stage.n_terms, 1)
-            meat = gram(ols.stage.x, squares * small_sample[:, None])
-            noise = normal.root @ meat @ transpose(normal.root)
-        variance = choice.variances(ols.pair_maps, noise[:, None, ols.effects, ols.effects])[:, 0]
-        with_best = fit.policy[:, choice.coding.first] | fit.policy[:, choice.coding.second]
-        unclear = ols.half_effects**2 <= ndtri(1 - PRETEST / 2) ** 2 * variance
+    for fit in recursion.fits[2:] or recursion.fits[1:]:
+        choice, best = fit.stage.choice, best_policy(fit).weights
+        variance = effect_variance(fit, robust_covariance(fit))
+        unclear = fit.half_effects() ** 2 <= ndtri(1 - PRETEST / 2) ** 2 * variance
+        with_best = best[:, choice.coding.first] | best[:, choice.coding.second]
         irregular = (unclear & with_best & choice.open_pairs).any(axis=1)
-        shares.append(dot(irregular, choice.by_profile(normal.weight)) / normal.total)
+        shares.append(dot(irregular, choice.by_profile(fit.normal.row_weight)) / fit.normal.total)
     return np.max(shares, axis=0)

@@ -24,15 +24,6 @@ import numpy as np
 
 from pqstats.arrays import Array, add_by, blocks, divide, dot, matvec
 
-# A row with a leverage this close to 1 fits itself, and adds nothing to a sandwich.
-SELF_FITTED = 1e-7
-
-
-def inflation(leverage: Array) -> Array:
-    """1 / (1 - leverage), and 0 for a row that fits itself."""
-    room = 1 - leverage
-    return np.divide(1.0, room, out=np.zeros_like(room), where=room > SELF_FITTED)
-
 
 @dataclass
 class OutcomeWeights:

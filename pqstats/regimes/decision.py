@@ -56,7 +56,7 @@ class Decision:
     def scores(self, tailoring: Array) -> Array:
         """Each arm's Q less the main effects."""
         psi = self.fit.inference.params[None, self.fit.effect_terms(self.number)]
-        return self.coder.coding.scores(tailoring, psi)[0]
+        return self.coder.coding.arm_effects(tailoring, psi)[0]
 
     def merit(self, tailoring: Array) -> Array:
         """The `scores`, signed so that more is better."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pqstats.arrays import spread, sum_by
+from pqstats.arrays import spread
 from pqstats.design.closed_arms import codes_of
 from pqstats.errors import DataError, listing
 from pqstats.estimation.trial import Nuisance
@@ -33,11 +33,12 @@ def _from_shares(strata: Strata, number: int) -> Assignment:
     trial, rows, by = strata.trial, strata.rows[number], strata.by[number]
     stage, history = trial.stages[number], by + strata.history[number]
     choice, n_arms = stage.choice, stage.choice.coding.n_arms
-    needed = choice.on_cells(choice.is_open) & stage.eligible
+    needed = choice.on_rows(choice.is_open)[0] & stage.eligible
     candidates = [(history + strata.tailoring[number], SMALLEST_CELL), (history, 1), (by, 1)]
     for names, least in candidates:
         stratum, size = strata.groups(number, [codes_of(rows[name]) for name in names])
-        patients = sum_by(choice.arm * size + stratum, trial.count * stage.eligible, n_arms * size)
+        group = choice.arm[0] * size + stratum
+        patients = np.bincount(group, (trial.count * stage.eligible)[0], n_arms * size).round()
         is_scarce = (patients < least).reshape(n_arms, size)
         if not np.any(is_scarce.take(stratum, axis=1) & needed):
             return Assignment.from_shares(trial, number, stratum)

@@ -41,23 +41,23 @@ def read_rules(design: Design, table: Table, entries: Any) -> Rules:
 
 def on_cells(strata: Strata, rules: Rules) -> Regime:
     """The regime that `rules` make, if it can be followed."""
-    regime, following = {}, strata.trial.stages[0].eligible
+    regime, following = {}, strata.trial.stages[0].eligible[0]
     for number, rule in rules.items():
         stage, arms = strata.trial.stages[number], strata.design.coders[number - 1].arms
         arm = np.full(len(following), rule) if isinstance(rule, int) else rule[strata.first]
-        usable = (arm >= 0) & stage.choice.is_open[arm, stage.choice.profile_numbers]
+        usable = (arm >= 0) & stage.choice.is_open[0, arm, stage.choice.profile_numbers[0]]
         with located(f"Stage {number}"):
-            if (stuck := (following & ~usable)[stage.eligible]).any():
+            if (stuck := (following & ~usable)[stage.eligible[0]]).any():
                 row = int(stuck.argmax())
-                given = arm[stage.eligible][row]
+                given = arm[stage.eligible[0]][row]
                 what = "no arm" if given < 0 else f"{arms[given]!r}, which was closed,"
                 raise DataError(
                     f"the regime gives {what} to row {strata.rows[number].label(row)!r}. "
                     "Give an open arm to everyone who had a choice."
                 )
             # A patient who has already left the regime counts for nothing under it.
-            regime[number] = np.where(usable, arm, stage.choice.arm)
-            following = following & ((regime[number] == stage.choice.arm) | ~stage.eligible)
+            regime[number] = np.where(usable, arm, stage.choice.arm[0])
+            following = following & ((regime[number] == stage.choice.arm[0]) | ~stage.eligible[0])
             if not following.any():
                 raise DataError("nobody followed the regime this far, so its value is unknown.")
     return regime
@@ -65,14 +65,14 @@ def on_cells(strata: Strata, rules: Rules) -> Regime:
 
 def embedded(strata: Strata) -> dict[str, Regime]:
     """Every regime with followers that gives one arm to each stratum and set of open arms."""
-    partial: list[tuple[list[str], Regime, Array]] = [([], {}, strata.trial.stages[0].eligible)]
+    partial: list[tuple[list[str], Regime, Array]] = [([], {}, strata.trial.stages[0].eligible[0])]
     for number, coder in zip(strata.numbers, strata.design.coders):
-        stage, given = strata.trial.stages[number], strata.trial.stages[number].choice.arm
+        stage, given = strata.trial.stages[number], strata.trial.stages[number].choice.arm[0]
         by = [strata.rows[number][name].as_categories() for name in strata.by[number]]
         group, size = strata.groups(number, [(c.values, len(c.labels or ())) for c in by])
         longer: list[tuple[list[str], Regime, Array]] = []
         for words, regime, following in partial:
-            active = following & stage.eligible
+            active = following & stage.eligible[0]
             seen = np.zeros((size, len(coder.arms)), dtype=bool)
             seen[group[active], given[active]] = True
             groups = np.flatnonzero(seen.any(axis=1))
@@ -90,7 +90,7 @@ def embedded(strata: Strata) -> dict[str, Regime]:
                 rules = [f"{coder.arms[a]}{where}" for a, where in zip(arms, conditions)]
                 rules = [str(coder.arms[arms[0]])] if len(set(arms)) == 1 else rules
                 text = [f"{coder.treatment} = {', '.join(rules)}"] if rules else []
-                stays = following & ((arm == given) | ~stage.eligible)
+                stays = following & ((arm == given) | ~stage.eligible[0])
                 longer.append((words + text, {**regime, number: arm}, stays))
         partial = longer
     return {"; ".join(words): regime for words, regime, _ in partial}
@@ -98,7 +98,7 @@ def embedded(strata: Strata) -> dict[str, Regime]:
 
 def _describe(strata: Strata, number: int, cells: list[Any]) -> list[str]:
     """For one cell of each group, the values that tell its group from the others."""
-    coder, eligible = strata.design.coders[number - 1], strata.trial.stages[number].eligible
+    coder, eligible = strata.design.coders[number - 1], strata.trial.stages[number].eligible[0]
     deciding = [name for rule in coder.open_arms.conditions.values() for name in rule.columns]
     places = (eligible.cumsum() - 1)[cells].astype(int)
     parts = []

@@ -13,6 +13,7 @@ from pqstats.data.table import Subset, Table
 from pqstats.design.arguments import per_stage
 from pqstats.design.closed_arms import codes_of
 from pqstats.errors import DataError, located
+from pqstats.estimation.cells import Cells, worth_merging
 from pqstats.grouping import Codes, combine, exact_codes
 from pqstats.preparation import Design
 
@@ -53,7 +54,7 @@ class Strata:
                 for name in design.coders[k - 1].tailoring_columns
                 if rows[name].repeats and rows[name].missing is None
             ]
-        if design.trial.cell is None:
+        if design.trial.cells is None:
             self.trial, self.first = design.trial, np.arange(design.trial.n_rows)
         else:
             self._split(apart)
@@ -61,14 +62,17 @@ class Strata:
     def groups(self, number: int, parts: list[Codes]) -> Codes:
         """Number the cells by their open arms, and by these codes of the stage's `rows`."""
         stage = self.trial.stages[number]
-        is_open = stage.choice.on_cells(stage.choice.is_open).compress(stage.eligible, axis=1)
+        cells = slice(self.trial.n_distinct)
+        eligible = stage.eligible[0, cells]
+        is_open = stage.choice.on_rows(stage.choice.is_open, cells)[0].compress(eligible, axis=1)
         key, size = combine([*parts, *((arm, 2) for arm in is_open)], self.rows[number].size)
-        return spread(key, stage.eligible), size
+        key = spread(key, eligible)
+        return key if self.trial.cells is None else self.trial.cells.on_rows(key), size
 
     def _split(self, apart: list[Array]) -> None:
         design, trial = self.design, self.design.trial
-        assert trial.cell is not None
-        parts = [(trial.cell, trial.n_cells), *((codes, int(codes.max()) + 1) for codes in apart)]
+        assert trial.cells is not None
+        parts = [(trial.cells.cell, trial.cells.size), *((c, int(c.max()) + 1) for c in apart)]
         columns: dict[Column, Array] = {}
         for k, rows in self.rows.items():
             names, who = self.by[k] + self.history[k] + self.tailoring[k], rows.mask[design.kept]
@@ -80,10 +84,15 @@ class Strata:
             codes, count = codes_of(column)
             parts.append((spread(codes, who), count))
         # In order of appearance, so that the cells follow their first rows.
-        cell, distinct = pd.factorize(combine(parts, trial.n_rows)[0])
-        self.first = np.maximum.accumulate(cell).searchsorted(np.arange(len(distinct)))
-        self.trial = trial.split(cell, self.first)
-        is_first = np.zeros(trial.n_rows, dtype=bool)
+        cell, distinct = pd.factorize(combine(parts, trial.n_patients)[0])
+        if not worth_merging(len(distinct), len(cell)):
+            self.first = np.arange(len(cell))
+            self.trial = trial.split(None, self.first)
+            return
+        cells = Cells(cell, len(distinct), trial.cells.rewards)
+        self.first = cells.on_rows(np.maximum.accumulate(cell).searchsorted(np.arange(cells.size)))
+        self.trial = trial.split(cells, self.first)
+        is_first = np.zeros(trial.n_patients, dtype=bool)
         is_first[self.first] = True
         is_first = spread(is_first, design.kept)
         self.rows = {k: Subset(rows.table, rows.mask & is_first) for k, rows in self.rows.items()}

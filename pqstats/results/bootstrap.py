@@ -12,7 +12,7 @@ import pandas as pd
 
 from pqstats.arrays import Array
 from pqstats.checks import MAX_REPS, check_alpha, check_choice, check_count
-from pqstats.fitting import refit_method
+from pqstats.fitting import refit_estimator
 from pqstats.inference.bootstrap import XI_GRID, Resampler, calibrated, hybrid, percentile
 from pqstats.parallel import run_in_chunks
 from pqstats.results.source import Source
@@ -117,8 +117,8 @@ def run_bootstrap(
     check_count("inner_reps", inner_reps, 2, MAX_REPS)
     if xi != "double" and not (isinstance(xi, Real) and 0 <= float(xi) < np.inf):
         raise ValueError(f"xi must be a number of 0 or more, or 'double'; got {xi!r}.")
-    fit, trial = source.record, source.study.design.trial
-    resampler = Resampler(trial, refit_method(fit), fit.options.observed, fit.inference.params)
+    fit, models = source.record, source.study.design.stage_models()
+    resampler = Resampler(models, refit_estimator(fit), fit.inference.params)
     run = partial(
         run_in_chunks, seed=check_count("seed", seed, 0), n_jobs=n_jobs, progress=progress
     )

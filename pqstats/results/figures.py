@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pqstats import fitting
+from pqstats import diagnostics
 from pqstats.data.table import Subset
 from pqstats.errors import DataError, listing
 from pqstats.options import penalized_stages
@@ -73,7 +73,9 @@ def penalty_path(decision: Decision) -> pd.DataFrame:
     fit, coder = decision.fit, decision.coder
     if fit.options.method != "pq" or decision.number not in penalized_stages(len(fit.stages)):
         raise ValueError("This stage has no penalty, so it has no path over lam.")
-    lams, psi, (grid, errors) = fitting.penalty_path(fit, decision.study.design, decision.number)
+    lams, psi, (grid, errors) = diagnostics.penalty_path(
+        fit, decision.study.design, decision.number
+    )
     path = pd.DataFrame(psi, pd.Index(lams, name="lam"), coder.names[len(coder.main_names) :])
     # A saved curve's λs can differ from these in the last digit.
     on_grid = np.isclose(lams[:, None], grid, atol=0)

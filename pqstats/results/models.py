@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 from statsmodels.base.model import Model
 
-from pqstats import fitting
+from pqstats import diagnostics
 from pqstats.arrays import Array
 from pqstats.design.coder import StageCoder
 from pqstats.regimes.decision import arms_given, regressors
@@ -58,7 +58,7 @@ class StudyModel(NamedModel):
     def endog(self) -> Array:
         """The outcome of the patients in the fit, where it has one stage."""
         self._lone_coder("endog")
-        return fitting.outcome(self.study.design, 1)
+        return diagnostics.outcome(self.study.design, 1)
 
     @property
     def exog(self) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from pqstats.arrays import Array
-from pqstats.fitting import fitted_and_resid
+from pqstats.diagnostics import fitted_and_resid
 from pqstats.record import Fit
 from pqstats.results.models import NamedModel, StudyModel, design_matrix, require_rows
 from pqstats.study import Study

@@ -10,8 +10,8 @@ import pandas as pd
 from pqstats.arrays import spread
 from pqstats.checks import check_alpha
 from pqstats.design.arms import arm_position
+from pqstats.diagnostics import scale_and_rsquared
 from pqstats.errors import DataError
-from pqstats.fitting import scale_and_rsquared
 from pqstats.record import StageRecord
 from pqstats.regimes.decision import Decision
 from pqstats.results import figures

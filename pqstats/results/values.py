@@ -13,8 +13,8 @@ from pqstats.arrays import Array
 from pqstats.checks import check_choice, check_count
 from pqstats.design.arguments import per_stage
 from pqstats.errors import listing
-from pqstats.estimation.tuning import draw_folds, split_count
-from pqstats.fitting import refit_method
+from pqstats.estimation.resamples import draw_folds, split_count
+from pqstats.fitting import refit_estimator
 from pqstats.regimes.probabilities import assignments
 from pqstats.regimes.rules import Regime, Rules, embedded, on_cells, read_rules
 from pqstats.regimes.scoring import Evaluator, Scored
@@ -115,12 +115,14 @@ def cross_fitted_values(
     trial, fit = source.study.design.trial, source.record
     rng = np.random.default_rng(check_count("seed", seed, 0))
     check_count("folds", folds, 2, min(trial.n_units, 50))
-    unit, used = trial.units(), trial.on_rows(trial.stages[-1].eligible)
-    drawn = [draw_folds(unit, used, folds, rng) for _ in range(split_count(trial.n_rows, most=10))]
+    unit, used = trial.units(), trial.on_patients(trial.stages[-1].eligible[0])
+    drawn = [
+        draw_folds(unit, used, folds, rng) for _ in range(split_count(trial.n_patients, most=10))
+    ]
     strata, others = _prepare(source, by, {} if against is None else _read(source, against), drawn)
-    evaluator = Evaluator(strata.trial, assignments(strata))
+    evaluator = Evaluator(strata.design.model, strata.trial, assignments(strata))
     fold = np.array([split[strata.first] for split in drawn])
-    splits = evaluator.cross_fit(refit_method(fit), fit.options.observed, fold, [*others.values()])
+    splits = evaluator.cross_fit(refit_estimator(fit), fold, [*others.values()])
     return RegimeValues([LEARNED, *others], source.model.endog_names, evaluator, splits)
 
 
@@ -153,6 +155,6 @@ def _values(
     source: Source, strata: Strata, regimes: dict[str, Regime], method: str
 ) -> RegimeValues:
     check_choice("method", method, ("aipw", "ipw"))
-    evaluator = Evaluator(strata.trial, assignments(strata))
+    evaluator = Evaluator(strata.design.model, strata.trial, assignments(strata))
     scored = [evaluator.score(regime, method == "aipw") for regime in regimes.values()]
     return RegimeValues(list(regimes), source.model.endog_names, evaluator, [scored])

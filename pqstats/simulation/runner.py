@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import warnings
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from pqstats.data.table import Table
 from pqstats.errors import DataError, DroppedRowsWarning, SolverError
 from pqstats.estimation.stack import shape_of
 from pqstats.model import PQL
-from pqstats.options import Options, lam_per_stage
+from pqstats.options import Options
 from pqstats.results.fit import PQLResults
 from pqstats.simulation.measures import ANSWERS
 from pqstats.study import Study
@@ -48,8 +47,9 @@ class Runner:
             except DataError as error:
                 failures += [str(error)] * len(self.fits)
                 continue
-            options = options or [_stackable_options(model, fit) for fit in self.fits]
-            shape = shape_of(model.study.design.trial)
+            options = options or [_stackable_options(fit) for fit in self.fits]
+            design = model.study.design
+            shape = shape_of(design.trial) if design.model.supports_stacking else None
             for index, (answer, fit) in enumerate(zip(own, self.fits)):
                 if shape and options[index]:
                     waiting[index, shape].append((model, answer))
@@ -95,15 +95,11 @@ class Runner:
         answer[found] = values[[place[self.targets[index]] for index in found]]
 
 
-def _stackable_options(model: PQL, fit: Any) -> Options | None:
+def _stackable_options(fit: Any) -> Options | None:
     """The options of ``model.fit(**fit)``, if that can be done for many data sets at once."""
     if callable(fit) or fit.get("zero") is not None:
         return None
-    call = inspect.signature(model.fit).bind(**fit)
-    call.apply_defaults()
-    values = {field.name: call.arguments[field.name] for field in fields(Options)}
-    values["lam"] = lam_per_stage(values["lam"], len(model.study.spec.stages))
-    options = Options(**values)
+    options = Options(**fit)
     return options if options.stackable else None
 
 

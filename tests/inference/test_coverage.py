@@ -48,8 +48,8 @@ def test_coverage_with_ten_variables_needs_the_bias_allowance(monkeypatch):
         return run_study(scenario, n=300, reps=300, progress=False).table.coverage.min()
 
     assert lowest() >= least_coverage(300, 2)
-    bound = bias.profile_overshoot
-    monkeypatch.setattr(bias, "profile_overshoot", lambda *arguments: 0 * bound(*arguments))
+    bound = bias.overshoot
+    monkeypatch.setattr(bias, "overshoot", lambda *arguments: 0 * bound(*arguments))
     assert lowest() < 0.7
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import pqstats
-from pqstats.inference import measuring
+from pqstats.inference import assembly
 from pqstats.inference.intervals import Contrasts
 from tests.support import DEPRESSION, THREE_STAGES, three_stages
 
@@ -151,6 +151,6 @@ def test_effects_are_t_tests_of_their_contrast(results):
 def test_averaged_degrees_of_freedom_change_large_studies_little(monkeypatch):
     model = pqstats.pql(data=three_stages(3000), **THREE_STAGES)
     averaged = model.fit().stage(2).effects()
-    monkeypatch.setattr(measuring, "EXACT_DF_CELLS", 10**6)
+    monkeypatch.setattr(assembly, "EXACT_DF_CELLS", 10**6)
     exact = model.fit().stage(2).effects()
     assert_allclose(averaged.upper - averaged.lower, exact.upper - exact.lower, rtol=2e-3)

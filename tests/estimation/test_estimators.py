@@ -11,7 +11,7 @@ from scipy import stats
 
 import pqstats
 from pqstats import preparation
-from pqstats.estimation.tuning import draw_folds
+from pqstats.estimation.resamples import draw_folds
 from tests.support import DEPRESSION, THREE_STAGES, assert_same_fit, three_stages
 
 STAGE_2 = "R2 ~ O1 + A1 + O2 + A2 + A2:O1 + A2:A1 + A2:O2"
@@ -122,7 +122,7 @@ def test_merging_equal_rows_changes_nothing(monkeypatch, options, groups):
     merged = pqstats.pql(data=frame, groups=groups, **THREE_STAGES)
     monkeypatch.setattr(preparation, "_cells", lambda *arguments: None)
     separate = pqstats.pql(data=frame, groups=groups, **THREE_STAGES)
-    assert merged.study.design.trial.cell is not None
+    assert merged.study.design.trial.cells is not None
     assert_same_fit(merged.fit(**options), separate.fit(**options))
 
 
@@ -152,7 +152,7 @@ def test_merging_equal_rows_changes_no_regimes_value(monkeypatch, options):
             fit.embedded_regimes(by=by),
             fit.cross_fitted_value(regimes, folds=3),
         ]
-        cells = values[0]._evaluator.trial.n_cells
+        cells = values[0]._evaluator.trial.n_distinct
         return cells, [table for own in values for table in (own.table(), own.contrasts())]
 
     cells, merged = tables()

@@ -155,7 +155,7 @@ def test_a_solver_failure_costs_only_its_own_data_set(monkeypatch):
     run = fitting.run
 
     def failing(designs, *arguments):
-        if any(design.trial.rewards[0, 0] == frames[2].R2[0] for design in designs):
+        if any(design.trial.patients_rewards[2][0, 0] == frames[2].R2[0] for design in designs):
             raise pqstats.SolverError("not certified")
         return run(designs, *arguments)
 
@@ -167,7 +167,7 @@ def test_a_solver_failure_costs_only_its_own_data_set(monkeypatch):
 
 
 def test_refused_data_sets_are_counted():
-    with pytest.warns(UserWarning, match="fits failed.*collinear"):
+    with pytest.warns(UserWarning, match="fits failed.*nobody got A2"):
         table = run_study(setting(1), n=14, reps=50).table
     assert (table.failed > 0).all()
     assert (table.failed + table.reps == 50).all()

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pqstats
-from pqstats.inference.bootstrap import XI_GRID
+from pqstats.estimation.estimators import hard_max
+from pqstats.inference.bootstrap import XI_GRID, Resampler
 from tests.support import DEPRESSION, THREE_STAGES, three_stages
 
 METHODS = [
@@ -75,7 +76,41 @@ def test_m_out_of_n_draws_m_rows_and_is_not_rescaled(trial, results):
     refit = pqstats.pql(data=trial.take(picks(200, 300, boot.m)[0]), **DEPRESSION).fit()
     assert_allclose(boot.draws.iloc[0], refit.params, atol=1e-8)
     assert_allclose(boot.conf_int()[0], 2 * results.params - boot.draws.quantile(0.975))
-    assert results.bootstrap("m-out-of-n", reps=50, inner_reps=50, xi="double").xi in XI_GRID
+
+
+def test_the_double_bootstrap_takes_the_smallest_xi_that_covers(monkeypatch):
+    setting, covers, seen = pqstats.simulation.setting(3), Resampler.covers, {}
+    results = pqstats.pql(data=setting.sample(150, 0), **setting.model).fit("hard-max")
+
+    def recording(resampler, xi, *arguments):
+        covered = covers(resampler, xi, *arguments)
+        seen.setdefault(xi, []).extend(covered[:, 3:5].ravel())  # stage 1's A1 and A1:O1
+        return covered
+
+    monkeypatch.setattr(Resampler, "covers", recording)
+    xi = results.bootstrap("m-out-of-n", reps=50, inner_reps=40, xi="double").xi
+    *smaller, chosen = (np.mean(covered) for covered in seen.values())
+    assert list(seen) == list(XI_GRID[: XI_GRID.index(xi) + 1])
+    assert max(smaller) < 0.95 <= chosen
+
+
+def test_a_resample_covers_when_its_own_m_out_of_n_interval_does(trial):
+    def fit(rows):
+        return pqstats.pql(data=trial.take(rows), **DEPRESSION).fit("hard-max", ci="wald")
+
+    study, rng = fit(np.arange(200)), np.random.default_rng(0)
+    rows = rng.integers(200, size=200)
+    outer = fit(rows)
+    m = outer.bootstrap("m-out-of-n", reps=2, xi=0.5).m
+    inner = [fit(rows[drawn]).params for drawn in rng.integers(200, size=(30, m))]
+    upper, lower = 2 * outer.params.to_numpy() - np.quantile(inner, [0.25, 0.75], axis=0)
+    expected = study.params.between(lower, upper)
+
+    models = study.model.study.design.stage_models()
+    resampler = Resampler(models, hard_max(observed=True), study.record.inference.params)
+    covered = resampler.covers(0.5, 30, 0.5, range(1), np.random.default_rng(0))
+    assert covered[0, 1:].tolist() == expected.tolist()
+    assert m < 200 and 0 < expected.sum() < len(expected)
 
 
 def test_double_bootstrap_corrects_a_biased_percentile_interval():

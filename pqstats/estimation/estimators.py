@@ -1,0 +1,147 @@
+"""The estimators, each as a way to shrink a stage's fit and a way to choose its arms.
+
+=============== ==================== ==================================
+Estimator       Shrinkage            Arms handed back
+=============== ==================== ==================================
+Hard-max        none                 the best
+Penalized       `Penalized`          the best
+Oracle          `Oracle`             the best
+Thresholding    none                 `Thresholded`
+Optimistic      none                 `optimistic_arms`
+A given regime  none                 `Following`
+=============== ==================== ==================================
+
+The first four are those of the paper's simulations.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from pqstats.arrays import Array, divide
+from pqstats.estimation.arms import best_arms
+from pqstats.estimation.penalized import PenalizedProblem
+from pqstats.estimation.penalties import LQA_ZERO, Penalty, PenaltyPath
+from pqstats.estimation.policies import FixedPolicy, Policy, ProfilePolicy
+from pqstats.estimation.precision import classical_covariance, effect_variance
+from pqstats.estimation.recursion import Estimator
+from pqstats.estimation.stage_model import StageFit
+from pqstats.estimation.tuning import Ratio, choose
+
+# Soft thresholding keeps the share 1 − SOFT_THRESHOLD·σ²/f̃² of an effect, as in the paper.
+SOFT_THRESHOLD = 3.0
+# The optimistic fit takes the arm with the best Q plus this many SEs.
+OPTIMISM = 2.0
+# The change of basis leaves this much relative error where the solver found an exact zero.
+BASIS_ROUNDING = 1e-13
+
+
+def hard_max(observed: bool) -> Estimator:
+    return Estimator(best_policy, observed)
+
+
+def merit(fit: StageFit) -> Array:
+    """The arms' effects (batch, arms, profiles), signed so that more is better."""
+    effects = fit.arm_effects()
+    return effects if fit.trial.sense > 0 else -effects
+
+
+def best_policy(fit: StageFit) -> ProfilePolicy:
+    """The best open arms, in equal shares."""
+    return _highest(fit, merit(fit))
+
+
+def optimistic_arms(fit: StageFit) -> Policy:
+    """The open arms with the best Q + 2·SE(Q), at the profile's typical main effects."""
+    choice, to_params = fit.stage.choice, fit.normal.to_params[:, None]
+    main = choice.typical_main[:, None] @ to_params[:, :, : fit.stage.n_main]
+    maps = main + choice.coding.lift @ to_params[:, :, fit.stage.effects]
+    bound = choice.variances(maps, OPTIMISM**2 * classical_covariance(fit)[:, None])[:, 0]
+    np.sqrt(bound, out=bound)
+    bound += merit(fit)
+    return _highest(fit, bound)
+
+
+@dataclass
+class Thresholded:
+    """Hard thresholding at level `alpha`, or soft thresholding where it is None.
+
+    Keeping a share ρ of |f| is the same as giving the worse arm (1 − ρ)/(1 + ρ) of the best
+    arm's share, and that form extends to any number of arms.
+    """
+
+    alpha: float | None
+
+    def __call__(self, fit: StageFit) -> Policy:
+        choice, variance = fit.stage.choice, effect_variance(fit, classical_covariance(fit))
+        noise_to_signal = divide(variance, fit.half_effects() ** 2, np.inf)
+        if self.alpha is None:
+            kept = np.maximum(1 - SOFT_THRESHOLD * noise_to_signal, 0.0)
+        else:
+            kept = noise_to_signal * ndtri(1 - self.alpha / 2) ** 2 < 1
+        rival = (1.0 - kept) / (1.0 + kept) * choice.open_pairs
+        best, coding = best_policy(fit).weights, choice.coding
+        first = coding.indicators(coding.first) @ (rival * best[:, coding.second])
+        second = coding.indicators(coding.second) @ (rival * best[:, coding.first])
+        return ProfilePolicy(choice, best + first + second)
+
+
+@dataclass
+class Following:
+    """The arm (batch, rows) that `arms` gives each row at each stage."""
+
+    arms: dict[int, Array]
+
+    def __call__(self, fit: StageFit) -> Policy:
+        return FixedPolicy(fit.stage.choice, self.arms[fit.model.index])
+
+
+@dataclass
+class Penalized:
+    """The paper's penalty on subjects' effects. `rules` chooses λ at each penalized stage."""
+
+    penalty: Penalty
+    rules: dict[int, str | float | Ratio]
+    seed: int
+
+    def __call__(self, fit: StageFit) -> StageFit:
+        if fit.model.index not in self.rules:
+            return fit
+        path = PenaltyPath(fit, self.penalty)
+        tuning = choose(path, self.rules[fit.model.index], self.seed)
+        shrunk = _shrunk(fit, path.solve(tuning.lam))
+        shrunk.tuning = tuning
+        if not self.penalty.exact:
+            shrunk.tie = np.where(tuning.lam > 0, LQA_ZERO, fit.tie)
+        return shrunk
+
+
+@dataclass
+class Oracle:
+    """The fit under f = 0 in the profiles that `zero` marks at each stage."""
+
+    zero: dict[int, Array]
+
+    def __call__(self, fit: StageFit) -> StageFit:
+        if fit.model.index not in self.zero:
+            return fit
+        marked = (self.zero[fit.model.index] & fit.stage.choice.open_pairs).reshape(1, -1)
+        weights = np.where(marked, np.inf, 0.0).repeat(len(fit.coef), axis=0)
+        return _shrunk(fit, PenalizedProblem(fit).exact(weights))
+
+
+def _highest(fit: StageFit, values: Array) -> ProfilePolicy:
+    choice = fit.stage.choice
+    return ProfilePolicy(choice, best_arms(values, choice.is_open, fit.tie[:, None, None]))
+
+
+def _shrunk(fit: StageFit, rotated: Array) -> StageFit:
+    shrunk = fit.at(rotated)
+    size = np.abs(fit.rotated[:, fit.stage.effects]).max(axis=1)[:, None]
+    rounding = BASIS_ROUNDING * np.abs(fit.stage.basis).sum(axis=-1) * size
+    shrunk.params = np.where(np.abs(shrunk.params) > rounding, shrunk.params, 0.0)
+    shrunk.tie, shrunk.is_shrunk = fit.tie, True
+    return shrunk

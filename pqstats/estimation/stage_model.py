@@ -1,0 +1,170 @@
+"""What the recursion and the sandwich know of a stage's regression.
+
+A stage model fits Q to a response Y by solving U(θ) = Σ sᵢ = 0, with the scores
+
+    sᵢ = wᵢ·xᵢ·(Yᵢ − Q(xᵢ; θ)),
+
+where θ is `coef`, on the stage's orthonormal columns. A new kind of model subclasses `StageModel`
+and `StageFit`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from pqstats.arrays import ALL, Array, dot, transpose, vecmat
+from pqstats.estimation.normal import NormalEquations
+from pqstats.estimation.policies import Policy
+from pqstats.estimation.trial import Trial
+
+# Rounding error, as a share of the effects' size and of the response's. Half-effects within it
+# are ties.
+EFFECT_ROUNDING, RESPONSE_ROUNDING = 1e-9, 1e-14
+
+
+@dataclass
+class Response:
+    """What a stage regresses: its reward, plus what the next stage hands back."""
+
+    values: Array  # (batch, rows)
+    slopes: dict[int, Array | float]  # by stage, its derivative in that stage's reward
+
+    def slope(self, index: int, rows: slice) -> Array | float:
+        slope = self.slopes[index]
+        return slope[:, rows] if isinstance(slope, np.ndarray) else slope
+
+    def plus(self, index: int, reward: Array | None) -> Response:
+        if reward is None:
+            return self
+        return Response(self.values + reward, {**self.slopes, index: 1.0})
+
+
+@dataclass
+class Tuning:
+    """A penalty's strength in each member of the batch, and what lay behind it."""
+
+    lam: Array
+    ratio: Array  # τ/s
+    curve: Array | None = None  # (2, grid): λ, and the mean squared error of prediction
+
+
+class StageModel(ABC):
+    """The regression of stage `index`, ready for any response.
+
+    `fallback` (terms,) holds the coefficients to keep in directions that a resample leaves
+    undetermined.
+    """
+
+    #: Whether a fit depends on a cell's rewards through their mean and covariance alone.
+    supports_cells: ClassVar[bool]
+    #: Whether different studies can be fitted in one batch.
+    supports_stacking: ClassVar[bool]
+
+    def __init__(self, trial: Trial, index: int, fallback: Array | None = None) -> None:
+        self.trial, self.index, self.fallback = trial, index, fallback
+        self.stage = trial.stages[index]
+
+    @abstractmethod
+    def fit(self, response: Response) -> StageFit:
+        """The unpenalized fit."""
+
+
+class StageFit(ABC):
+    """A stage model at one estimate, which `rotated` gives in the coordinates of `normal`.
+
+    Attributes
+    ----------
+    normal : NormalEquations
+        The loss to second order about the unpenalized fit. Its `information` is −∂U/∂θ, and it
+        gives the leverages.
+    coef : (batch, terms)
+    tuning : Tuning or None
+        Set where a penalty chose this estimate.
+    is_shrunk : bool
+        Whether a penalty or a constraint acted.
+    """
+
+    def __init__(
+        self, model: StageModel, response: Response, normal: NormalEquations, rotated: Array
+    ) -> None:
+        self.model, self.response, self.normal, self.rotated = model, response, normal, rotated
+        self.trial, self.stage = model.trial, model.stage
+        self.coef = normal.unrotate(rotated)
+        self.tuning: Tuning | None = None
+        self.is_shrunk = False
+
+    @abstractmethod
+    def fitted(self, rows: slice = ALL) -> Array:
+        """Q at the arm given (batch, rows)."""
+
+    @abstractmethod
+    def fitted_slope(self, left: Array, rows: slice) -> Array:
+        """Σ leftᵢ·∂Qᵢ/∂θ' (batch, k, terms), for `left` (batch, k, rows)."""
+
+    @abstractmethod
+    def gain(self, policy: Policy) -> Array:
+        """Σ π(a)·Q(a) less Q at the arm given (batch, rows); 0 for those with no choice."""
+
+    @abstractmethod
+    def gain_slope(self, policy: Policy, left: Array, rows: slice) -> Array:
+        """As `fitted_slope`, for the gain under a fixed π."""
+
+    @abstractmethod
+    def variance(self, rows: slice = ALL) -> Array:
+        """The response's variance (batch, rows or 1), as the model would have it."""
+
+    @cached_property
+    def params(self) -> Array:
+        """The coefficients (batch, terms) of the formula's columns."""
+        return vecmat(self.coef, transpose(self.stage.basis))
+
+    def at(self, rotated: Array) -> StageFit:
+        """The same model and response at another estimate."""
+        return type(self)(self.model, self.response, self.normal, rotated)
+
+    def resid(self, rows: slice = ALL) -> Array:
+        return self.response.values[:, rows] - self.fitted(rows)
+
+    def scores(self, rows: slice, factor: Array | float, out: Array | None = None) -> Array:
+        """sᵢ (batch, terms, rows), each times its `factor`."""
+        return self.score_slopes(rows, self.resid(rows) * factor, out)
+
+    def score_slopes(self, rows: slice, factor: Array | float, out: Array | None = None) -> Array:
+        """∂sᵢ/∂Yᵢ (batch, terms, rows), each times its `factor`."""
+        scale = self.stage.weight[:, rows] * factor
+        return np.multiply(self.stage.x[..., rows], scale[:, None], out=out)
+
+    def arm_effects(self) -> Array:
+        """ψ'(S₂ ⊗ c_a) (batch, arms, profiles), which orders the arms as Q does."""
+        choice = self.stage.choice
+        return choice.coding.arm_effects(choice.tailoring, self.params[:, self.stage.effects])
+
+    def half_effects(self) -> Array:
+        """f (batch, pairs, profiles)."""
+        choice = self.stage.choice
+        return choice.coding.half_effects(choice.tailoring, self.params[:, self.stage.effects])
+
+    @cached_property
+    def tie(self) -> Array:
+        """The size (batch,) up to which a half-effect counts as zero."""
+        effects = self.rotated[:, self.stage.effects]
+        mean_square = dot(effects, effects) / self.normal.total
+        return np.sqrt(EFFECT_ROUNDING**2 * mean_square + self._rounding_variance)
+
+    @cached_property
+    def scale(self) -> Array:
+        """The residual variance (batch,)."""
+        normal, resid = self.normal, self.resid()
+        mean_square = dot(normal.row_weight * resid, resid) / normal.total
+        df = np.maximum(normal.nobs - self.stage.n_terms, 1.0)
+        return np.maximum(mean_square * normal.nobs / df, self._rounding_variance)
+
+    @cached_property
+    def _rounding_variance(self) -> Array:
+        normal, response = self.normal, self.response.values
+        return RESPONSE_ROUNDING**2 * dot(normal.row_weight * response, response) / normal.total

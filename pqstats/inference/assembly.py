@@ -1,0 +1,82 @@
+"""From a trial's recursions to the `Uncertainty` of each study in its batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pqstats.arrays import Array, transpose
+from pqstats.estimation.recursion import Recursion
+from pqstats.inference import sandwich
+from pqstats.inference.bias import bias_bounds
+from pqstats.inference.outcomes import floor_meat, outcome_weights
+from pqstats.inference.satterthwaite import OutcomeWeights, satterthwaite
+from pqstats.inference.uncertainty import Uncertainty
+
+# Up to this many distinct rows, every contrast gets its own degrees of freedom. Beyond it the
+# coefficients do, and a contrast averages theirs: n effects would otherwise cost n².
+EXACT_DF_CELLS = 2048
+
+
+def assemble(
+    recursions: Sequence[Recursion], unpenalized: int, cov_type: str, bias_aware: bool
+) -> list[Uncertainty]:
+    """`recursions` holds the reported fit first, and the hard-max one at `unpenalized`."""
+    hard_max = recursions[unpenalized]
+    jacobian, projections = sandwich.jacobian(recursions)
+    bread = np.linalg.inv(jacobian)
+    # With clusters, CR3 already holds what stressing the leverages would add.
+    stressed = unpenalized if bias_aware and hard_max.trial.cluster is None else None
+    covariance = sandwich.covariances(recursions, bread, cov_type, stressed)
+    basis = np.zeros_like(bread[0])
+    for stage, terms in zip(hard_max.trial.stages, hard_max.trial.slices):
+        basis[:, terms, terms] = stage.basis
+    # Each of these has the batch first.
+    fields: dict[str, Any] = {
+        "estimates": np.stack([recursion.params for recursion in recursions], axis=1),
+        "basis": basis,
+        "sandwich": covariance[: len(recursions)].swapaxes(0, 1),
+        "resid_df": _resid_df(hard_max),
+    }
+    if stressed is not None:
+        fields["leveraged"] = covariance[-1]
+    if bias_aware:
+        floor = bread @ floor_meat(hard_max) @ transpose(bread)
+        both = np.stack([covariance[unpenalized], floor[unpenalized]], axis=1)
+        fields["floor"] = floor.swapaxes(0, 1)
+        fields["coef_df"], fields["reliance"] = _df(hard_max, bread[unpenalized], basis)
+        fields["bias_net"], fields["bias_form"] = bias_bounds(
+            hard_max, bread[unpenalized], projections, both
+        )
+    studies = zip(*fields.values())
+    return [Uncertainty(plain=unpenalized, **dict(zip(fields, study))) for study in studies]
+
+
+def _resid_df(recursion: Recursion) -> Array:
+    """For each term (batch, terms), its stage's patients less terms, or clusters less 1."""
+    trial, by_stage = recursion.trial, []
+    for fit in recursion.fits:
+        df = fit.normal.nobs - fit.stage.n_terms
+        if trial.cluster is not None:
+            clusters = np.count_nonzero(np.bincount(trial.cluster, fit.stage.eligible[0]))
+            df = np.maximum(np.minimum(clusters - 1, df), 1)
+        by_stage.append(df)
+    return np.transpose(by_stage).repeat([stage.n_terms for stage in trial.stages], axis=1)
+
+
+def _df(
+    recursion: Recursion, bread: Array, basis: Array
+) -> tuple[Array, Sequence[OutcomeWeights | None]]:
+    """Each parameter's degrees of freedom and, in small studies, what any contrast's need."""
+    trial = recursion.trial
+    if trial.n_distinct > EXACT_DF_CELLS:
+        df = satterthwaite(basis @ bread, outcome_weights(recursion), trial.n_clusters)
+        return df, [None] * len(basis)
+    parts = list(outcome_weights(recursion))
+    df = satterthwaite(basis @ bread, parts, trial.n_clusters)
+    slopes = np.concatenate([bread @ part.slopes for part in parts], axis=-1)
+    inflation = np.concatenate([part.inflation for part in parts], axis=-1)
+    studies = zip(slopes, trial.count, inflation)
+    return df, [OutcomeWeights(*study, trial.cluster) for study in studies]

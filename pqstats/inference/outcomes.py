@@ -1,0 +1,64 @@
+"""How the estimates depend on each patient's final outcome Y.
+
+To first order a contrast is Σ aᵢ·Yᵢ, with aᵢ = contrast'·J⁻¹·∂sᵢ/∂Yᵢ. The small-sample guard needs
+two things from that: the floor Σ aᵢ²·σᵢ², and the degrees of freedom of satterthwaite.py. The
+variance σᵢ² and the leverage are those of the last stage for which patient i was eligible.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from pqstats.arrays import ALL, Array, outer_sum
+from pqstats.estimation.meat import inflation, row_blocks
+from pqstats.estimation.recursion import Recursion
+from pqstats.estimation.trial import Trial
+from pqstats.inference.satterthwaite import OutcomeWeights
+
+
+def floor_meat(recursion: Recursion) -> Array:
+    """Σ σᵢ²·(∂sᵢ/∂Yᵢ)(∂sᵢ/∂Yᵢ)', as (batch, terms, terms)."""
+    total = np.zeros(())
+    for rows in row_blocks(recursion.fits):
+        sd = np.sqrt(outcome_variance(recursion, rows) * recursion.trial.count[:, rows])
+        total = total + outer_sum(_score_slopes(recursion, rows, sd))
+    return total
+
+
+def outcome_weights(recursion: Recursion) -> Iterator[OutcomeWeights]:
+    """∂sᵢ/∂Yᵢ, for each block of rows in turn."""
+    trial = recursion.trial
+    for rows in row_blocks(recursion.fits):
+        inflated = inflation(outcome_leverage(recursion, rows))
+        cluster = None if trial.cluster is None else trial.cluster[rows]
+        slopes = _score_slopes(recursion, rows, 1.0)
+        yield OutcomeWeights(slopes, trial.count[:, rows], inflated, cluster)
+
+
+def outcome_variance(recursion: Recursion, rows: slice = ALL) -> Array:
+    return at_last_stage(recursion.trial, (fit.variance(rows) for fit in recursion.fits), rows)
+
+
+def outcome_leverage(recursion: Recursion, rows: slice = ALL) -> Array:
+    leverages = (fit.normal.leverage[:, rows] for fit in recursion.fits)
+    return at_last_stage(recursion.trial, leverages, rows)
+
+
+def at_last_stage(trial: Trial, values: Iterable[Array | float], rows: slice = ALL) -> Array:
+    """Each row's value (batch, rows) at the last stage for which it was eligible, or else 0."""
+    last = np.zeros_like(trial.count[:, rows])
+    for value, stage in zip(values, trial.stages):
+        np.copyto(last, value, where=stage.eligible[:, rows])
+    return last
+
+
+def _score_slopes(recursion: Recursion, rows: slice, factor: Array | float) -> Array:
+    """∂sᵢ/∂Yᵢ (batch, terms, rows) for all stages, each times its `factor`."""
+    trial, last = recursion.trial, len(recursion.fits) - 1
+    batch, length = trial.count[:, rows].shape
+    slopes = np.empty((batch, trial.slices[-1].stop, length))
+    for fit, terms in zip(recursion.fits, trial.slices):
+        fit.score_slopes(rows, fit.response.slope(last, rows) * factor, out=slopes[:, terms])
+    return slopes
