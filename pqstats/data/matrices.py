@@ -23,7 +23,8 @@ class _Evaluated:
     origin = None
 
     def __init__(self, name: str, column: Column) -> None:
-        self._name, self.column = name, column
+        self._name, self._width = name, width(column)
+        self._labels, self._contrast = column.labels, column.contrast
 
     def name(self) -> str:
         return self._name
@@ -32,18 +33,22 @@ class _Evaluated:
         return 0
 
     def eval(self, state: Any, data: Any) -> Any:
-        if self.column.labels is None:
-            return np.empty((0, width(self.column)))
-        return patsy.builtins.C((), self.column.contrast, self.column.labels)
+        if self._labels is None:
+            return np.empty((0, self._width))
+        return patsy.builtins.C((), self._contrast, self._labels)
 
 
 class Layout:
-    """The columns of one list of terms."""
+    """The columns of one list of terms, made from the factors' values in `columns`."""
 
-    def __init__(self, info: patsy.DesignInfo) -> None:
+    def __init__(self, info: patsy.DesignInfo, columns: dict[str, Column]) -> None:
         self.names: list[str] = info.column_names
-        self._info = info
+        self._info, self._columns = info, columns
         self._subterms = [subterm for coded in info.term_codings.values() for subterm in coded]
+
+    def on(self, columns: dict[str, Column]) -> Layout:
+        """The same layout for other values of the same factors."""
+        return Layout(self._info, columns)
 
     @property
     def terms(self) -> list[Term]:
@@ -60,9 +65,10 @@ class Layout:
         for subterm in self._subterms:
             product = None
             for factor in subterm.factors:
-                values = factor.column.values
+                column = self._columns[factor.name()]
+                values = column.values
                 block = values if rows is None else values.take(rows, axis=-1)
-                if factor.column.labels is not None:
+                if column.labels is not None:
                     block = subterm.contrast_matrices[factor].matrix.T.take(block, axis=1)
                 if product is None:
                     product = block
@@ -108,4 +114,4 @@ def lay_out(columns: dict[str, Column], *term_lists: list[Term]) -> list[Layout]
         infos = patsy.design_matrix_builders(lists, lambda: [{}], _NO_NAMES, _NO_CHECKS)
     except (patsy.PatsyError, TypeError, ValueError, IndexError) as error:
         raise DataError(f"{brief(error)}. Correct the contrast in C().") from None
-    return [Layout(info) for info in infos]
+    return [Layout(info, columns) for info in infos]

@@ -12,7 +12,7 @@ from pqstats.arrays import Array
 from pqstats.data.expressions import Expression, missing_any
 from pqstats.data.factors import Factor
 from pqstats.data.formulas import Term, factor_names
-from pqstats.data.matrices import lay_out
+from pqstats.data.matrices import Layout, lay_out
 from pqstats.data.table import Subset
 from pqstats.data.text import value_of
 from pqstats.design.arms import OpenArms
@@ -106,13 +106,21 @@ class StageCoder:
                     UserWarning,
                 )
                 return self.encode(rows.where(inside), with_main)
-        layouts = lay_out(columns, self.tailoring, *([self.main] if with_main else []))
+        if with_main not in self._layouts:
+            found = lay_out(columns, self.tailoring, *([self.main] if with_main else []))
+            self._layouts[with_main] = [layout.on({}) for layout in found]
+        layouts = [layout.on(columns) for layout in self._layouts[with_main]]
         main = np.empty((0, rows.size))
         if with_main:
             main = layouts[1].matrix(rows.size)
             if layouts[1].names != self.main_names:
                 main = main[[layouts[1].names.index(name) for name in self.main_names]]
         return Encoded(rows, layouts[0].matrix(rows.size), is_open, main)
+
+    @cached_property
+    def _layouts(self) -> dict[bool, list[Layout]]:
+        """With and without main effects. patsy's coding is half the cost of one new patient."""
+        return {}
 
     def _factors(self, with_main: bool) -> dict[str, Factor]:
         names = factor_names(self.tailoring, self.main if with_main else [])

@@ -50,7 +50,8 @@ RECORDS: dict[str, type] = {
     "pooled": Pooled,
 }
 _KINDS = {cls: kind for kind, cls in RECORDS.items()}
-_PLAIN = (type(None), bool, int, float, str, bytes)
+_FIELDS = {cls: [field.name for field in all_fields(cls) if field.init] for cls in _KINDS}
+_PLAIN = {type(None), bool, int, float, str, bytes}
 
 
 def encode(value: Any, with_functions: bool = False) -> Any:
@@ -58,52 +59,54 @@ def encode(value: Any, with_functions: bool = False) -> Any:
 
     A function is saved by name or, `with_functions`, whole if it could not be imported.
     """
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, list | tuple):
+        items = [v if type(v) in _PLAIN else encode(v, with_functions) for v in value]
+        return items if isinstance(value, list) else tuple(items)
+    kind, fields = _record(value)
+    if kind:
+        return {"is": kind, **dict(zip(fields, encode(list(fields.values()), with_functions)))}
+    if isinstance(value, np.generic):
+        return value.item()
+    if not (callable(value) or isinstance(value, ModuleType)):
+        # An object of the user's own, which pickle deals with.
+        return value
+    if with_functions and not Reference.to(value).is_importable:
+        # Imported here to keep ``import pqstats`` quick.
+        from joblib import wrap_non_picklable_objects
 
-    def each(values: Any) -> list[Any]:
-        return [v if type(v) in _PLAIN else encode(v, with_functions) for v in values]
+        return wrap_non_picklable_objects(value, keep_wrapper=False)
+    return encode(Reference.to(value))
 
-    def record(kind: str, /, **fields: Any) -> dict[str, Any]:
-        return {"is": kind, **dict(zip(fields, each(fields.values())))}
 
+def _record(value: Any) -> tuple[str | None, dict[str, Any]]:
+    """The kind that `value` is saved as, and its fields."""
+    if type(value) in _KINDS:
+        return _KINDS[type(value)], {name: getattr(value, name) for name in _FIELDS[type(value)]}
     match value:
-        case _ if type(value) in _KINDS:
-            names = [field.name for field in all_fields(value) if field.init]
-            return record(_KINDS[type(value)], **{name: getattr(value, name) for name in names})
-        case np.ndarray() if value.dtype.kind in "biufmM":
-            return record("array", dtype=value.dtype.str, shape=value.shape, data=value.tobytes())
-        case np.generic():
-            return value.item()
-        case list():
-            return each(value)
-        case tuple():
-            return tuple(each(value))
         case dict():
-            return record("mapping", keys=list(value), values=list(value.values()))
+            return "mapping", {"keys": list(value), "values": list(value.values())}
+        case np.ndarray() if value.dtype.kind in "biufmM":
+            return "array", {
+                "dtype": value.dtype.str,
+                "shape": value.shape,
+                "data": value.tobytes(),
+            }
         case pd.RangeIndex():
-            return record("range", range=(value.start, value.stop, value.step), name=value.name)
+            return "range", {"range": (value.start, value.stop, value.step), "name": value.name}
         case pd.Index():
             levels = [as_array(value.get_level_values(k).to_series()) for k in range(value.nlevels)]
-            return record("index", levels=levels, names=list(value.names))
+            return "index", {"levels": levels, "names": list(value.names)}
         case pd.Categorical():
-            categories, codes = value.categories, value.codes
-            return record("categorical", codes=codes, categories=categories, ordered=value.ordered)
+            return "categorical", {k: getattr(value, k) for k in ("codes", "categories", "ordered")}
         case np.ndarray() | pd.api.extensions.ExtensionArray() if value.ndim == 1:
-            return record("column", **_column(value))
+            return "column", _column(value)
         case pd.Interval():
-            return record("interval", left=value.left, right=value.right, closed=value.closed)
+            return "interval", {"left": value.left, "right": value.right, "closed": value.closed}
         case pd.Timestamp():
-            return record("time", text=value.isoformat())
-        case ModuleType():
-            return encode(Reference.to(value))
-        case _ if callable(value):
-            if with_functions and not Reference.to(value).is_importable:
-                # Imported here to keep ``import pqstats`` quick.
-                from joblib import wrap_non_picklable_objects
-
-                return wrap_non_picklable_objects(value, keep_wrapper=False)
-            return encode(Reference.to(value))
-    # Plain values, and any object of the user's own, which pickle deals with.
-    return value
+            return "time", {"text": value.isoformat()}
+    return None, {}
 
 
 def _column(values: Any) -> dict[str, Any]:

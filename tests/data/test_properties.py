@@ -142,6 +142,7 @@ def some(options, most):
     return st.lists(st.sampled_from(list(options)), min_size=1, max_size=most, unique=True)
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_an_unpenalized_fit_is_statsmodels():
     def check(data, terms):
         (clean, stored), right = data, " + ".join(terms)
