@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pqstats.data.columns import Column
-from pqstats.data.text import folded, quoted
+from pqstats.data.text import folded, is_digits, quoted
 from pqstats.errors import DataError, listing
 
 
@@ -57,6 +57,8 @@ def _check_spelling(column: Column, absent: list[Any], n_values: int) -> None:
             _refuse(column, [value], repr(near[folded(value)]))
     if len(absent) == n_values and column.type.levels is not None:
         _refuse(column, absent, listing(column.type.levels))
+    if column.type.spells == "numbers":
+        _refuse(column, [value for value in absent if not is_digits([value])], "numbers")
 
 
 def _refuse(column: Column, values: list[Any], held: str) -> None:

@@ -22,6 +22,7 @@ import patsy.builtins
 from pqstats.arrays import Array
 from pqstats.data.comparisons import check_comparison
 from pqstats.data.operations import PROVIDED
+from pqstats.data.references import is_contrast
 from pqstats.data.table import Table
 from pqstats.errors import DataError
 
@@ -178,6 +179,12 @@ class _Resolver(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = [node.left, *node.comparators]
+        for side in sides:
+            if isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr):
+                raise DataError(
+                    f"in {ast.unparse(node)!r}, & and | act before the comparison. Put each "
+                    "comparison in brackets, as in I((x > 0) & (z > 0))."
+                )
         tests = [
             self._comparison(copy.deepcopy(left), operator, copy.deepcopy(right))
             for left, operator, right in zip(sides, node.ops, sides[1:])
@@ -221,7 +228,7 @@ class _Resolver(ast.NodeTransformer):
                     f"the data has no column {name!r}, and the variable of that name is not "
                     "used in its place. Add it to the data as a column."
                 )
-            self.variables[name] = value if is_code else copy.deepcopy(value)
+            self.variables[name] = value if is_code or is_contrast(value) else copy.deepcopy(value)
         elif not _is_provided(name):
             raise self._table.unknown(name)
         return node

@@ -66,7 +66,7 @@ def parse_model(formula: str, removable: list[Term]) -> tuple[str | None, list[T
             )
         terms = _terms(right)
         _check_nothing_vanishes(right, removable)
-    return (patsy.EvalFactor(left[0].token.extra).name() if left else None), terms
+        return (patsy.EvalFactor(left[0].token.extra).name() if left else None), terms
 
 
 def parse(formula: str) -> list[Term]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import pickle
 import sys
 from dataclasses import dataclass
 from functools import reduce
@@ -26,9 +27,10 @@ class Reference:
         """Where importing gives this very object. The path of a lambda, say, leads nowhere."""
         if isinstance(value, ModuleType):
             return cls(value.__name__, "")
-        module = getattr(value, "__module__", None) or type(value).__module__
+        path = getattr(value, "__qualname__", getattr(value, "__name__", NOWHERE))
+        # A ufunc has no module of its own, and pickle knows how to search for one.
+        module = pickle.whichmodule(value, path)  # type: ignore[attr-defined]
         home = sys.modules.get(module)
-        path = getattr(value, "__qualname__", "")
         if reduce(lambda found, name: getattr(found, name, None), path.split("."), home) is value:
             return cls(module, path)
         # A wrapper, such as a stateful transform, carries the name of what it wraps.
@@ -39,6 +41,11 @@ class Reference:
     def is_importable(self) -> bool:
         """Whether another process would find it."""
         return self.path != NOWHERE and self.module != "__main__"
+
+
+def is_contrast(value: Any) -> bool:
+    """Whether it is one of patsy's codings, such as ``Treatment(1)``, which refuse pickling."""
+    return type(value).__module__ == "patsy.contrasts"
 
 
 def resolved(name: str, value: Any) -> Any:

@@ -195,7 +195,7 @@ def as_array(values: Any, copy: bool = False) -> Any:
             values = pd.Series(values)
     if getattr(getattr(values.dtype, "pyarrow_dtype", None), "ordered", False):
         values = values.array.__arrow_array__().to_pandas()
-    if isinstance(values.dtype, np.dtype):
+    if isinstance(values.dtype, np.dtype | pd.SparseDtype):
         values = values.to_numpy() if isinstance(values, pd.Series) else values
     else:
         values = values.array

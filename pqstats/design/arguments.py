@@ -89,6 +89,8 @@ def _stage(formula: str, treat: str, table: Table, namespace: Mapping[str, Any])
             f"the treatment {parsed.treatment!r} is not a column. Add it to the data as one; "
             "a pandas Categorical sets the order of its arms."
         )
+    if treatment.columns == ["Intercept"]:
+        raise DataError("the treatment 'Intercept' has the name of the constant term. Rename it.")
     names = factor_names(parsed.main, parsed.tailoring)
     return StageSpec(
         formula,

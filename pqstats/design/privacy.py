@@ -12,7 +12,7 @@ import numpy as np
 
 from pqstats.data.expressions import Expression
 from pqstats.data.factors import Factor
-from pqstats.data.references import Reference
+from pqstats.data.references import Reference, is_contrast
 from pqstats.data.schema import ColumnType, Schema
 from pqstats.data.transforms import is_patsys
 from pqstats.design.coder import StageCoder
@@ -85,8 +85,7 @@ def _check_constants(expression: Expression, schema: Schema) -> None:
     labels = [level for held in types.values() for level in held.levels or ()]
     for name, value in expression.variables.items():
         is_code = callable(value) or isinstance(value, ModuleType | Reference)
-        is_contrast = type(value).__module__ == "patsy.contrasts"
-        if is_code or is_contrast or isinstance(value, SCALARS):
+        if is_code or is_contrast(value) or isinstance(value, SCALARS):
             continue
         if ids or not _is_short_table(value, labels):
             raise _refusal(

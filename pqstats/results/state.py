@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import patsy
 
 from pqstats.arrays import Array
 from pqstats.data.conditions import Condition
 from pqstats.data.expressions import Expression
 from pqstats.data.factors import Factor
-from pqstats.data.references import Reference
+from pqstats.data.references import Reference, is_contrast
 from pqstats.data.schema import ColumnType
 from pqstats.data.table import as_array
 from pqstats.design.arms import OpenArms
@@ -106,6 +107,8 @@ def _record(value: Any) -> tuple[str | None, dict[str, Any]]:
             return "interval", {"left": value.left, "right": value.right, "closed": value.closed}
         case pd.Timestamp():
             return "time", {"text": value.isoformat()}
+        case _ if is_contrast(value):
+            return "contrast", {"coding": type(value).__name__, **vars(value)}
     return None, {}
 
 
@@ -117,15 +120,16 @@ def _column(values: Any) -> dict[str, Any]:
         # Stata's missing values have no hash.
         codes, distinct = np.arange(len(values)), values
     codes = codes.astype(np.min_scalar_type(-len(distinct) - 1))
-    return {"codes": codes, "distinct": distinct.tolist(), "dtype": str(values.dtype)}
+    gap = np.nan if len(codes) and isinstance(values[codes.argmin()], float) else None
+    return {"codes": codes, "distinct": distinct.tolist(), "dtype": str(values.dtype), "gap": gap}
 
 
-def _array(codes: Array, distinct: list[Any], dtype: str) -> Any:
+def _array(codes: Array, distinct: list[Any], dtype: str, gap: float | None) -> Any:
     # "str" names no dtype of pandas 2, and the names of nested Arrow types cannot be read back.
     with suppress(TypeError, NotImplementedError, ImportError):
         if isinstance(pd.api.types.pandas_dtype(dtype), pd.api.extensions.ExtensionDtype):
             return pd.array(distinct, dtype=dtype).take(codes, allow_fill=True)
-    return np.fromiter([*distinct, None], object)[codes]
+    return np.fromiter([*distinct, gap], object)[codes]
 
 
 def decode(state: Any) -> Any:
@@ -151,6 +155,8 @@ def decode(state: Any) -> Any:
             return pd.Interval(**fields)
         case "categorical":
             return pd.Categorical.from_codes(**fields)
+        case "contrast":
+            return getattr(patsy, fields.pop("coding"))(**fields)
         case "column":
             return _array(**fields)
     return RECORDS[kind](**fields)

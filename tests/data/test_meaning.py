@@ -29,7 +29,7 @@ def df(trial):
         pa.Table.from_pandas,
         lambda d: pa.Table.from_pandas(d).to_pandas(types_mapper=pd.ArrowDtype),
         lambda d: pl.from_pandas(d).cast({"grade": pl.String}).cast({"grade": pl.Enum(GRADES)}),
-        lambda d: d.assign(sex=d.sex.map(str.encode)),
+        lambda d: d.assign(sex=d.sex.map(str.encode), x=pd.arrays.SparseArray(d.x)),
     ],
 )
 def test_other_frames_keep_their_order_of_categories(df, convert):
@@ -65,6 +65,8 @@ def test_statas_missing_values_are_missing(df):
         (lambda d: d, "I(sex == 'M')", "compared with 'M'"),
         (lambda d: d, "x + x**2", r"I\(x\*\*2\)"),
         (lambda d: d, "x*x", r"I\(x\*\*2\)"),
+        (lambda d: d, "I(age > 40 & flag)", "in brackets"),
+        (lambda d: d.assign(x=d.x.astype(str)), "I(x == 'a')", "holds numbers"),
         (lambda d: d, "x - age", "removes 'age'"),
         (lambda d: d, "x + Q('a", "cannot read"),
     ],
@@ -113,6 +115,8 @@ def test_rs_habits_get_a_spelling_that_works(df, habit, meaning):
 
 
 def test_habits_outside_terms(df):
+    with pytest.raises(DataError, match="write `%change`"):
+        pql("%change ~ 1", "A ~ 1", df.assign(**{"%change": df.y}))
     with pytest.raises(DataError, match="list the columns"):
         pql("y ~ .", "A ~ 1", df)
     with pytest.raises(DataError, match=r"write in \[1, 2\]"):

@@ -15,6 +15,7 @@ import pandas as pd
 import patsy
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 import pqstats
 from pqstats import DataError, SavedFitError, pql
@@ -246,8 +247,10 @@ def test_a_spline_with_the_datas_knots_is_refused_with_a_remedy_that_works(trial
 
 
 def test_a_transform_that_the_user_imported_is_found_again(trial):
-    names = {"bs": patsy.bs, "middle": patsy.center}
-    results = pql("R2 ~ middle(age)", "A2 ~ bs(x, df=4)", trial, eval_env=names).fit()
+    names = {"bs": patsy.bs, "middle": patsy.center, "coding": patsy.Sum(0), "f": expit}
+    results = pql(
+        "R2 ~ middle(age) + C(sex, coding) + f(w)", "A2 ~ bs(x, df=4)", trial, eval_env=names
+    ).fit()
     assert pqstats.load(io.BytesIO(saved(results))).predict(trial).equals(results.predict(trial))
 
 
