@@ -80,9 +80,8 @@ def guard(
 def joint_guard(df: float, clustered: bool, earlier_stage: bool | np.bool_) -> tuple[float, float]:
     """The η for a joint test to use, and the weight of its floor."""
     weight = float(fade(df, JOINT_FULLY_GUARDED_DF, JOINT_UNGUARDED_DF))
-    # Where a small arm looks worse by chance, an earlier stage stops resting on it, and η rises
-    # just when the estimates are furthest off. So there the floor fades later.
-    floor_weight = float(fade(df, FULLY_GUARDED_DF, UNGUARDED_DF)) if earlier_stage else weight
+    # An earlier stage's variance depends on which later arms looked best, which η knows nothing of.
+    floor_weight = 1.0 if earlier_stage else weight
     # With few clusters, CR3 is already large enough to need no discount.
     return df if clustered else df * (1 - JOINT_DF_DISCOUNT * weight), floor_weight
 
