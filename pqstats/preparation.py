@@ -60,36 +60,48 @@ def build(spec: Spec, table: Table) -> Design:
             if stage.reward is not None:
                 rewards[number] = spread(_reward(spec, number, complete), eligible[0])
     weights, nuisances, propensities = stage_weights(spec, table, rows, kept, data)
-    cluster = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
+    clusters = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
 
-    on_patients = _rows_of(list(rewards.values()))
-    model = LeastSquares
+    model, patients_rewards = LeastSquares, _rows_of(list(rewards.values()))
     can_merge = model.supports_cells and not nuisances
-    codes = _cells(data, eligible, weights, cluster) if can_merge else None
-    cells = None if codes is None else Cells(*codes, on_patients)
-    # A patient of each row.
-    first = ALL if cells is None else cells.on_rows(representatives((cells.cell, cells.size)))
-    (count,), on_rows = counts_and_rewards(cells, on_patients)
-    ones = count if cells is None else np.ones(len(count))
-    on_cells = [
-        weight[first] if weight is not None else ones if who.all() else ones * who[first]
+    codes = _cells(data, eligible, weights, clusters) if can_merge else None
+    cells = None if codes is None else Cells(*codes, patients_rewards)
+    count, rows_rewards = counts_and_rewards(cells, patients_rewards)
+    # For each of the trial's rows, a patient whom it stands for.
+    patient = None if cells is None else cells.on_rows(representatives((cells.cell, cells.size)))
+    stages, coders = _stages(data, eligible, weights, patient, count[0])
+    for number, reward in zip(rewards, rows_rewards):
+        stages[number].reward = reward
+    cluster = None if clusters is None else clusters[0][ALL if patient is None else patient]
+    trial = Trial(stages, count, cells, cluster, 1.0 if spec.maximize else -1.0, nuisances)
+    return Design(trial, coders, rows, kept, chosen, propensities, model)
+
+
+def _stages(
+    data: list[StageData],
+    eligible: list[Array],
+    weights: list[Array | None],
+    patient: Array | None,
+    count: Array,
+) -> tuple[list[Stage], list[StageCoder]]:
+    """Stage 0 and each decision's arrays, on the rows of these patients (None: all of them)."""
+    rows = ALL if patient is None else patient
+    ones = count if patient is None else np.ones(len(count))
+    on_rows = [
+        weight[rows] if weight is not None else ones if who.all() else ones * who[rows]
         for weight, who in zip(weights, eligible)
     ]
-    stages, coders = [_value_stage(eligible[0][first], on_cells[0], count)], []
-    for number, own in enumerate(data, 1):
-        who = eligible[number]
-        place = None
-        if isinstance(first, np.ndarray):
-            place = first if own.rows.size == size else (who.cumsum() - 1)[first[who[first]]]
+    stages, coders = [_value_stage(eligible[0][rows], on_rows[0], count)], []
+    for number, stage_data in enumerate(data, 1):
+        # A stage's data holds its eligible patients alone, so these are their places in it.
+        who, place = eligible[number], patient
+        if patient is not None and stage_data.rows.size < len(who):
+            place = (who.cumsum() - 1)[patient[who[patient]]]
         with located(f"Stage {number}"):
-            stage_arrays, coder = make_stage(own, who[first], place, on_cells[number], count)
-        stages.append(stage_arrays)
+            stage, coder = make_stage(stage_data, who[rows], place, on_rows[number], count)
+        stages.append(stage)
         coders.append(coder)
-    for number, reward in zip(rewards, on_rows):
-        stages[number].reward = reward
-    clusters = None if cluster is None else cluster[0][first]
-    trial = Trial(stages, count[None], cells, clusters, 1.0 if spec.maximize else -1.0, nuisances)
-    return Design(trial, coders, rows, kept, chosen, propensities, model)
+    return stages, coders
 
 
 def _reward(spec: Spec, number: int, rows: Subset) -> Array:
@@ -126,12 +138,12 @@ def _cells(
 ) -> Codes | None:
     """Merge rows that differ only in their rewards, if that at least halves their number."""
     parts = {} if cluster is None else {id(cluster[0]): cluster}
-    for own, who in zip(data, eligible[1:]):
-        codes = own.codes()
+    for stage, who in zip(data, eligible[1:]):
+        codes = stage.codes()
         if codes is None:
             return None
-        if own.rows.size < len(who):
-            key, count = combine(codes, own.rows.size)
+        if stage.rows.size < len(who):
+            key, count = combine(codes, stage.rows.size)
             codes = [(spread(key + 1, who), count + 1)]
         parts.update({id(part[0]): part for part in codes})
     for weight in weights:

@@ -1,4 +1,4 @@
-"""One stage's regression arrays, on cells."""
+"""One stage's regression arrays, on the trial's rows."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from pqstats.grouping import combine, representatives
 def make_stage(
     data: StageData, eligible: Array, rows: Array | None, weight: Array, count: Array
 ) -> tuple[Stage, StageCoder]:
-    """Build a stage from `data`'s `rows`, one for each eligible cell (None: all of them)."""
+    """Build a stage from `data`'s `rows`, one for each eligible row (None: all of them)."""
     size, n_main = data.rows.size, len(data.main.names)
     tailoring = data.tailoring.matrix(size, rows)
     arm = data.arms.values if rows is None else data.arms.values.take(rows)

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -41,7 +41,7 @@ FIT = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=60, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 10**6),
     n=st.sampled_from([60, 150, 1200]),
@@ -61,6 +61,7 @@ def test_every_answer_is_finite_and_consistent(seed, n, traits, model, fit):
         frame.loc[rng.random(n) < 0.1, "Y"] = np.nan
     if "closed arm" in traits:
         frame.loc[(frame.A1 == 1) & (frame.A2 == "a"), "A2"] = "b"
+        model = {**model, "available": [None, {"a": "A1 != 1"}, None]}
     formulas, treats = ["R1 ~ X1", "~ A1", "Y ~ X1 + A2"], ["A1 ~ X1", "A2 ~ X2 + A1", "A3 ~ X3"]
     try:
         results = pqstats.pql(formulas, treats, frame, **model).fit(**fit)

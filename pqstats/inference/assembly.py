@@ -46,12 +46,12 @@ def assemble(
         floor = bread @ floor_meat(hard_max) @ transpose(bread)
         both = np.stack([covariance[unpenalized], floor[unpenalized]], axis=1)
         fields["floor"] = floor.swapaxes(0, 1)
-        fields["coef_df"], fields["reliance"] = _df(hard_max, bread[unpenalized], basis)
+        fields["coef_df"], fields["outcome_weights"] = _df(hard_max, bread[unpenalized], basis)
         fields["bias_net"], fields["bias_form"] = bias_bounds(
             hard_max, bread[unpenalized], projections, both
         )
     studies = zip(*fields.values())
-    return [Uncertainty(plain=unpenalized, **dict(zip(fields, study))) for study in studies]
+    return [Uncertainty(hard_max=unpenalized, **dict(zip(fields, study))) for study in studies]
 
 
 def _resid_df(recursion: Recursion) -> Array:

@@ -47,13 +47,13 @@ class Inference(Protocol):
 class Uncertainty:
     """The estimates and covariances of the reported, unpenalized and optimistic fits.
 
-    The reported fit is number 0, and the unpenalized one number `plain`. An optimistic one, if
+    The reported fit is number 0, and the unpenalized one number `hard_max`. An optimistic one, if
     any, comes last. Covariances and biases are on orthonormal columns, which keeps them well
     conditioned; the parameters are ``basis @`` those.
     """
 
     estimates: Array  # (fits, terms)
-    plain: int
+    hard_max: int
     basis: Array  # (terms, terms)
     sandwich: Array  # (fits, terms, terms)
     resid_df: Array  # (terms,)
@@ -62,7 +62,7 @@ class Uncertainty:
     coef_df: Array | None = None  # (terms,): each parameter's ν
     bias_net: Array | None = None  # (stages, terms)
     bias_form: Array | None = None  # (stages, terms, terms)
-    reliance: OutcomeWeights | None = None  # None too in large studies, and without the data
+    outcome_weights: OutcomeWeights | None = None  # None too in large studies, and without the data
     # The unpenalized fit's L. None too with clusters, whose CR3 holds it, and in format 1.
     leveraged: Array | None = None  # (terms, terms)
 
@@ -77,20 +77,24 @@ class Uncertainty:
     @property
     def clustered(self) -> bool:
         """Of a bias-aware fit, where only clusters leave out the optimistic fit."""
-        return len(self.estimates) == self.plain + 1
+        return len(self.estimates) == self.hard_max + 1
 
     def covariance(self) -> Array:
         return self.basis @ self.sandwich[0] @ self.basis.T
 
     def unpenalized(self) -> Uncertainty:
-        rest = slice(self.plain, None)
+        rest = slice(self.hard_max, None)
         floor = None if self.floor is None else self.floor[rest]
         return replace(
-            self, estimates=self.estimates[rest], plain=0, sandwich=self.sandwich[rest], floor=floor
+            self,
+            estimates=self.estimates[rest],
+            hard_max=0,
+            sandwich=self.sandwich[rest],
+            floor=floor,
         )
 
     def without_rows(self) -> Uncertainty:
-        return replace(self, reliance=None)
+        return replace(self, outcome_weights=None)
 
     def contrasts(
         self,
@@ -111,7 +115,7 @@ class Uncertainty:
         if self.floor is None:
             return Contrasts.wald(estimates[0], bse, df)
         assert self.coef_df is not None
-        parts = slice(self.plain, None)
+        parts = slice(self.hard_max, None)
         floor = quadratic(basis, self.floor[parts, terms, terms], contrasts)
         contrast_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
         if floor_weight is None:
@@ -121,7 +125,7 @@ class Uncertainty:
             variance, df, guarded = guard(sandwich[parts], floor, contrast_df, df, leveraged)
         else:
             variance = joint_variance(sandwich[parts], floor, contrast_df, floor_weight)
-            guarded = variance[0] > sandwich[self.plain]
+            guarded = variance[0] > sandwich[self.hard_max]
         below, above = self._allowance(contrasts, terms)
         return Contrasts(
             estimates[0], bse, estimates[parts], np.sqrt(variance), df[None], below, above, guarded
@@ -131,8 +135,8 @@ class Uncertainty:
         """η for `constraints` (constraints, terms), and the weight of the floor in their test."""
         assert self.bias_form is not None
         resid_df = float(self._resid_df(constraints.T, terms).min())
-        if self.reliance is not None:
-            weights = replace(self.reliance, slopes=self.reliance.slopes[terms])
+        if self.outcome_weights is not None:
+            weights = replace(self.outcome_weights, slopes=self.outcome_weights.slopes[terms])
             df = weights.joint_df(constraints @ self.basis[terms, terms], rank)
         elif self.clustered:
             # Every cluster informs every constraint, so η is about their harmonic mean.
@@ -162,9 +166,9 @@ class Uncertainty:
         """ν, or without the aᵢ a harmonic mean of the coefficients' ν, weighted by variance."""
         assert self.coef_df is not None and self.floor is not None
         basis = self.basis[terms, terms]
-        if self.reliance is not None:
-            weights = replace(self.reliance, slopes=self.reliance.slopes[terms])
+        if self.outcome_weights is not None:
+            weights = replace(self.outcome_weights, slopes=self.outcome_weights.slopes[terms])
             return weights.df(contrasts.T @ basis)
-        variance = np.einsum("ij,ij->i", basis @ self.floor[self.plain, terms, terms], basis)
+        variance = np.einsum("ij,ij->i", basis @ self.floor[self.hard_max, terms, terms], basis)
         shares = variance[:, None] * contrasts**2
         return divide(shares.sum(axis=0), (1 / self.coef_df[terms]) @ shares, otherwise=np.inf)

@@ -12,7 +12,9 @@ from pqstats.results.state import decode, encode
 
 # By kind of record, format 1's fields that have a new name, or None where they are gone.
 # A field that format 1 lacks takes its default.
-RENAMED: dict[str, dict[str, str | None]] = {}
+RENAMED: dict[str, dict[str, str | None]] = {
+    "uncertainty": {"plain": "hard_max", "reliance": "outcome_weights"}
+}
 _READINGS = {"covariate": "values", "text": "labels", "categories": "categories"}
 
 
@@ -32,6 +34,8 @@ def _upgraded(state: Any) -> Any:
     names = RENAMED.get(state["is"], {})
     fields = {names.get(k, k): _upgraded(v) for k, v in state.items() if names.get(k, k)}
     match fields:
+        case {"is": "reliance"}:
+            fields["is"] = "outcome weights"
         case {"is": "expression", "readings": readings, "variables": variables}:
             fields["readings"] = [_READINGS[reading] for reading in readings]
             # patsy's transforms were saved under the names of their classes.

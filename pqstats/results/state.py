@@ -47,7 +47,7 @@ RECORDS: dict[str, type] = {
     "factor": Factor,
     "open arms": OpenArms,
     "uncertainty": Uncertainty,
-    "reliance": OutcomeWeights,
+    "outcome weights": OutcomeWeights,
     "pooled": Pooled,
 }
 _KINDS = {cls: kind for kind, cls in RECORDS.items()}

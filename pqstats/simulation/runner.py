@@ -40,7 +40,7 @@ class Runner:
         waiting: dict[tuple[int, Hashable], list[tuple[PQL, Array]]] = defaultdict(list)
         options: list[Options | None] = []
         model = None
-        for own in answers:
+        for by_fit in answers:
             data = self.generator.sample(self.n, rng)
             try:
                 model = self._model(data, model)
@@ -50,7 +50,7 @@ class Runner:
             options = options or [_stackable_options(fit) for fit in self.fits]
             design = model.study.design
             shape = shape_of(design.trial) if design.model.supports_stacking else None
-            for index, (answer, fit) in enumerate(zip(own, self.fits)):
+            for index, (answer, fit) in enumerate(zip(by_fit, self.fits)):
                 if shape and options[index]:
                     waiting[index, shape].append((model, answer))
                 else:
