@@ -19,6 +19,9 @@ def check_comparison(column: Column, values: list[Any], is_match: bool) -> str:
     `is_match` is true of ``==``, ``!=`` and ``in``, and false of a ranking such as ``<``.
     """
     kind, meaning, labels = column.type.kind, column.type.meaning, column.labels or []
+    if not len(column.values) or (column.missing is not None and column.missing.all()):
+        # An empty column has no type to go by, and its gaps are reported as such.
+        return "labels"
     if any(pd.isna(value) is True for value in values):
         raise DataError(
             f"{column.name!r} is compared with a missing value, which nothing equals. Write "

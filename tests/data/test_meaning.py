@@ -67,6 +67,8 @@ def test_statas_missing_values_are_missing(df):
         (lambda d: d, "x*x", r"I\(x\*\*2\)"),
         (lambda d: d, "I(age > 40 & flag)", "in brackets"),
         (lambda d: d.assign(x=d.x.astype(str)), "I(x == 'a')", "holds numbers"),
+        (lambda d: d.assign(sex=np.nan), "I(sex == 'male')", "Missing: 'sex' in 200"),
+        (lambda d: d[:0], "I(sex == 'male')", "no rows"),
         (lambda d: d, "x - age", "removes 'age'"),
         (lambda d: d, "x + Q('a", "cannot read"),
     ],

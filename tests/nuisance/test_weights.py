@@ -67,7 +67,7 @@ def test_standard_errors_follow_each_rows_influence_through_every_model(frame):
     assert_allclose(results.cov_params(), influence.T @ influence, rtol=1e-3, atol=1e-7)
 
 
-@pytest.mark.parametrize("case", population_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", list(population_cases()), ids=lambda case: case.name)
 def test_wrong_main_effects_leave_no_bias(case):
     data = case.scenario.sample(40_000, np.random.default_rng(0))
     model, truth = pql(data=data, **case.scenario.model), case.scenario.truth
