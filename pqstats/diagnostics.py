@@ -33,6 +33,8 @@ def fitted_and_resid(record: Fit, design: Design, number: int) -> tuple[Array, A
     """Fitted Q and the response less it, for the patients in one stage's fit."""
     trial, fit = design.trial, _stored_fit(record, design, number)
     fitted, resid = trial.on_patients(fit.fitted()), trial.on_patients(fit.resid())
+    if fit.bias_reduction is not None:
+        resid -= trial.on_patients(fit.bias_reduction.shift)
     for t, slope in fit.response.slopes.items() if trial.cells else ():
         # A patient's rewards differ from those of the row that stands for them.
         difference = trial.patients_rewards[t] - trial.on_patients(trial.rewards[t])

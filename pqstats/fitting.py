@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from pqstats.arrays import Array, divide, dot
 from pqstats.design.coder import StageCoder
 from pqstats.estimation import estimators
+from pqstats.estimation.families import stage_models
 from pqstats.estimation.penalties import Penalty
-from pqstats.estimation.recursion import Estimator, recurse, stage_models
+from pqstats.estimation.recursion import Estimator, recurse
 from pqstats.estimation.stack import stack
 from pqstats.estimation.stage_model import StageFit
 from pqstats.estimation.trial import Trial
@@ -90,7 +92,11 @@ def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> lis
     index, tuning, records = fit.model.index, fit.tuning, []
     zero_shares = _zero_shares(fit) if fit.is_shrunk else np.zeros(len(designs))
     coder = designs[0].coders[index - 1]
-    goodness = np.transpose([*goodness_of_fit(fit, coder), *goodness_of_fit(unpenalized, coder)])
+    names = "scale", "rsquared", "unpenalized_scale", "unpenalized_rsquared"
+    goodness: dict[str, Any] = dict(
+        zip(names, goodness_of_fit(fit, coder) + goodness_of_fit(unpenalized, coder))
+    )
+    reductions = fit.bias_reduction, unpenalized.bias_reduction
     for k, design in enumerate(designs):
         propensity = design.propensities[index - 1]
         record = StageRecord(
@@ -104,7 +110,8 @@ def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> lis
             0.0 if tuning is None else float(tuning.ratio[k]),
             None if tuning is None else tuning.curve,
             None if propensity is None else _overlap(design.trial, index, propensity),
-            *goodness[k].tolist(),
+            bias_reduced=any(r.applied[k] for r in reductions if r is not None),
+            **{name: values[k].item() for name, values in goodness.items()},
         )
         records.append(record)
     return records

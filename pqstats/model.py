@@ -42,6 +42,7 @@ class PQL(SavedModel, StudyModel):
         propensity: Any = None,
         missing: str = "drop",
         maximize: bool = True,
+        family: Any = "gaussian",
         eval_env: int | EvalEnvironment | Mapping[str, Any] = 0,
     ) -> None:
         table = Table.of(data)
@@ -57,6 +58,7 @@ class PQL(SavedModel, StudyModel):
             propensity=propensity,
             missing=missing,
             maximize=check_flag("maximize", maximize),
+            family=family,
         )
         super().__init__(Study(spec, table))
         self.study.warn_of_dropped_rows()
@@ -206,6 +208,7 @@ def pql(
     propensity: Any = None,
     missing: str = "drop",
     maximize: bool = True,
+    family: Any = "gaussian",
     eval_env: int | EvalEnvironment | Mapping[str, Any] = 0,
 ) -> PQL:
     """Make a Q-learning model from formulas.
@@ -242,6 +245,8 @@ def pql(
         from the history before each gap.
     maximize : bool
         False where a lower outcome is better. Output stays on the outcome's own scale.
+    family : {"gaussian", "binomial", "poisson"} or statsmodels family
+        Least squares, a logit link for yes/no outcomes, or a log link for counts.
     eval_env : int, EvalEnvironment or mapping
         Where the formulas' functions and constants are found: 0 is the caller.
 
@@ -280,6 +285,7 @@ def pql(
         propensity=propensity,
         missing=missing,
         maximize=maximize,
+        family=family,
         eval_env=_namespace(eval_env),
     )
 

@@ -11,13 +11,13 @@ from pqstats.data.columns import Column
 from pqstats.data.factors import learn
 from pqstats.data.table import Subset, Table
 from pqstats.design.coder import StageCoder
+from pqstats.design.family import check_rewards
 from pqstats.design.reading import StageData
 from pqstats.design.rows import Rows, find_rows
 from pqstats.design.spec import Spec
 from pqstats.errors import DataError, located
 from pqstats.estimation.cells import Cells, counts_and_rewards, worth_merging
-from pqstats.estimation.least_squares import LeastSquares
-from pqstats.estimation.recursion import stage_models
+from pqstats.estimation.families import STAGE_MODELS, stage_models
 from pqstats.estimation.stage_model import StageModel
 from pqstats.estimation.trial import Stage, Trial
 from pqstats.grouping import Codes, combine, representatives
@@ -58,11 +58,15 @@ def build(spec: Spec, table: Table) -> Design:
             subset = complete if stage.eligible is None else Subset(table, who)
             data.append(StageData(spec, number, subset))
             if stage.reward is not None:
-                rewards[number] = spread(_reward(spec, number, complete), eligible[0])
+                rewards[number] = _reward(spec, number, complete)
+    check_rewards(spec, rewards, complete, chosen)
     weights, nuisances, propensities = stage_weights(spec, table, rows, kept, data)
     clusters = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
 
-    model, patients_rewards = LeastSquares, _rows_of(list(rewards.values()))
+    model, patients_rewards = (
+        STAGE_MODELS[spec.family],
+        spread(_rows_of(list(rewards.values())), eligible[0]),
+    )
     can_merge = model.supports_cells and not nuisances
     codes = _cells(data, eligible, weights, clusters) if can_merge else None
     cells = None if codes is None else Cells(*codes, patients_rewards)

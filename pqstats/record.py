@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 
 from pqstats.arrays import Array, consecutive
 from pqstats.design.coder import StageCoder
+from pqstats.estimation.links import Link
+from pqstats.inference.intervals import Contrasts
+from pqstats.inference.ranges import Means
 from pqstats.inference.uncertainty import Inference
 from pqstats.options import Options
 
@@ -32,6 +35,7 @@ class StageRecord:
     rsquared: float | None = None
     unpenalized_scale: float | None = None
     unpenalized_rsquared: float | None = None
+    bias_reduced: bool = False  # whether the equations of a link had no finite solution
 
     @property
     def has_zero_subgroup(self) -> bool:
@@ -72,6 +76,10 @@ class Fit:
     def slices(self) -> list[slice]:
         """Where the regime's value (0) and each stage lie among the parameters."""
         return consecutive([1] + [len(stage.coder.names) for stage in self.stages])
+
+    def value(self, link: Link | None) -> Contrasts:
+        """The mean outcome under the best regime."""
+        return Means.of(self.inference.contrasts(None, slice(0, 1)), link)
 
     def effect_terms(self, number: int) -> slice:
         """Where one stage's treatment terms lie among the parameters."""

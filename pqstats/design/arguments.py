@@ -16,6 +16,7 @@ from pqstats.data.formulas import factor_names, parse_model, parse_stage
 from pqstats.data.spelling import with_python_spelling
 from pqstats.data.table import Table
 from pqstats.data.text import folded, value_of
+from pqstats.design.family import read_family
 from pqstats.design.spec import Spec, StageSpec
 from pqstats.design.time_order import check_time_order
 from pqstats.errors import DataError, listing, located
@@ -50,6 +51,7 @@ def make_spec(
     propensity: Any,
     missing: str,
     maximize: bool,
+    family: Any,
 ) -> Spec:
     check_choice("missing", missing, MISSING_RULES)
     if not isinstance(maximize, bool | np.bool_):
@@ -78,7 +80,9 @@ def make_spec(
             _set_propensity(stage, f"{place} propensity", chances, table, namespace)
         stages.append(stage)
     check_time_order(stages)
-    return Spec(stages, missing, bool(maximize), _column("groups", groups, table))
+    return Spec(
+        stages, missing, bool(maximize), _column("groups", groups, table), read_family(family)
+    )
 
 
 def _stage(formula: str, treat: str, table: Table, namespace: Mapping[str, Any]) -> StageSpec:

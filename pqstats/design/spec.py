@@ -8,6 +8,7 @@ from typing import Any
 from pqstats.data.conditions import Condition
 from pqstats.data.expressions import Expression
 from pqstats.data.formulas import Term, factor_names
+from pqstats.estimation.links import LINKS, Link
 
 
 @dataclass
@@ -49,6 +50,12 @@ class Spec:
     missing: str
     maximize: bool
     groups: str | None = None
+    family: str = "gaussian"
+
+    @property
+    def link(self) -> Link | None:
+        """None for least squares."""
+        return LINKS.get(self.family)
 
     @property
     def outcome(self) -> str:

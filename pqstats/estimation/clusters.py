@@ -3,19 +3,21 @@
 A cluster's score at a stage is s_g = Σ sᵢ over its patients (CR0). With G clusters, n patients and
 p terms, CR1 multiplies it by √(G/(G − 1) · (n − 1)/(n − p)). CR3, the cluster jackknife, takes
 
-    (I − Z_g·Z_g')⁻¹·s_g,
+    L·(I − Z_g·Z_g')⁻¹·L⁻¹·s_g,
 
-where Z_g holds the cluster's orthonormal columns √W·x. That is what leaving the cluster out would
-change (Bell and McCaffrey, 2002, Survey Methodology 28).
+where Z_g holds the cluster's columns √W·L⁻¹x, with L as in normal.py. That is what leaving the
+cluster out would change (Bell and McCaffrey, 2002, Survey Methodology 28).
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from pqstats.arrays import ALL, Array, blocks, divide, sum_by, transpose
+from pqstats.estimation.normal import NormalEquations
 from pqstats.estimation.stage_model import StageFit
 
 # Added to (I − ZZ')², so that a direction which one cluster alone determines adds nothing.
@@ -32,13 +34,23 @@ def cluster_scores(
         for system, fits in enumerate(systems):
             yield system, ALL, np.hstack([_summed(fit, cov_type == "HC1") for fit in fits])
         return
-    trial, stages = systems[0][0].trial, list(zip(*systems))
+    trial = systems[0][0].trial
     assert trial.cluster is not None
-    resids = [np.concatenate([fit.resid() for fit in fits]) for fits in stages]
+    # Fits that share their normal equations share the costly part.
+    groups: dict[tuple[int, NormalEquations], list[int]] = defaultdict(list)
+    for system, fits in enumerate(systems):
+        for stage, fit in enumerate(fits):
+            groups[stage, fit.normal].append(system)
+    jackknives = [
+        (members, trial.slices[stage], _Jackknife([systems[k][stage] for k in members]))
+        for (stage, _), members in groups.items()
+    ]
     for clusters, rows, is_real in _by_size(trial.cluster, trial.slices[-1].stop):
-        scores = [_jackknifed(fits[0], resid, rows, is_real) for fits, resid in zip(stages, resids)]
-        for system, stacked in enumerate(np.hstack(scores).T):
-            yield system, clusters, np.ascontiguousarray(stacked)[None]
+        scores = np.empty((len(systems), 1, trial.slices[-1].stop, len(clusters)))
+        for members, terms, jackknife in jackknives:
+            scores[members, 0, terms] = jackknife.scores(rows, is_real)
+        for system, stacked in enumerate(scores):
+            yield system, clusters, stacked
 
 
 def _summed(fit: StageFit, small_sample: bool) -> Array:
@@ -54,18 +66,28 @@ def _summed(fit: StageFit, small_sample: bool) -> Array:
     return np.stack(sums, axis=1)
 
 
-def _jackknifed(fit: StageFit, resid: Array, rows: Array, is_real: Array) -> Array:
-    """CR3 scores (clusters, terms, systems), for `resid` (systems, all rows).
+class _Jackknife:
+    """CR3 for some fits of one stage, which share their normal equations."""
 
-    `rows` (clusters, places) holds each cluster's rows, padded where `is_real` is false.
-    """
-    root = np.sqrt(fit.normal.row_weight[0].take(rows)) * is_real
-    z = (fit.stage.x[0].take(rows, axis=1) * root).swapaxes(0, 1)
-    resid = np.moveaxis(resid.take(rows, axis=1) * root, 0, -1)
-    # (I − ZZ')⁻¹Z = Z(I − Z'Z)⁻¹, so solve in the smaller of the two dimensions.
-    if rows.shape[1] < fit.stage.n_terms:
-        return z @ _left_out(transpose(z) @ z, resid)
-    return _left_out(z @ transpose(z), z @ resid)
+    def __init__(self, fits: Sequence[StageFit]) -> None:
+        normal, prior = fits[0].normal, fits[0].model.normal
+        self._columns, self._root = normal.rotated_columns()[0], np.sqrt(normal.row_weight[0])
+        self._lower = np.linalg.inv(normal.root[0])
+        # So that a patient's score is L·z·residual.
+        self._resid = np.concatenate([fit.resid() for fit in fits])
+        self._resid *= divide(prior.row_weight, self._root)
+
+    def scores(self, rows: Array, is_real: Array) -> Array:
+        """The scores (fits, terms, clusters).
+
+        `rows` (clusters, places) holds each cluster's rows, padded where `is_real` is false.
+        """
+        z = (self._columns.take(rows, axis=1) * (self._root.take(rows) * is_real)).swapaxes(0, 1)
+        resid = np.moveaxis(self._resid.take(rows, axis=1), 0, -1)
+        # (I − ZZ')⁻¹Z = Z(I − Z'Z)⁻¹, so solve in the smaller of the two dimensions.
+        if rows.shape[1] < len(self._columns):
+            return self._lower @ (z @ _left_out(transpose(z) @ z, resid)).T
+        return self._lower @ _left_out(z @ transpose(z), z @ resid).T
 
 
 def _left_out(leverage: Array, values: Array) -> Array:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from pqstats.arrays import ALL, Array, matvec, transpose, vecmat
-from pqstats.estimation.normal import NormalEquations
 from pqstats.estimation.policies import Policy
 from pqstats.estimation.stage_model import Response, StageFit, StageModel
 
@@ -13,12 +10,8 @@ from pqstats.estimation.stage_model import Response, StageFit, StageModel
 class LeastSquares(StageModel):
     supports_cells = supports_stacking = True
 
-    @cached_property
-    def _normal(self) -> NormalEquations:
-        return NormalEquations(self.trial, self.index, self.stage.weight)
-
     def fit(self, response: Response) -> StageFit:
-        normal = self._normal
+        normal = self.normal
         moments = vecmat(normal.row_weight * response.values, transpose(self.stage.x))
         if self.fallback is not None:
             moments += normal.ridge[:, None] * self.fallback
@@ -48,6 +41,9 @@ class LeastSquaresFit(StageFit):
             switch *= stage.eligible[:, None, rows]
         by_psi = choice.coding.columns(choice.on_rows(choice.tailoring, rows), switch)
         return left @ transpose(by_psi) @ stage.basis[:, stage.effects]
+
+    def link_slope(self, policy: Policy, rows: slice) -> Array:
+        return self.stage.eligible[:, rows]
 
     def variance(self, rows: slice = ALL) -> Array:
         return self.scale[:, None]

@@ -24,10 +24,19 @@ PIVOT_FLOOR = 1e-12
 
 
 class NormalEquations:
-    """The equations of stage `index`, under the weights `weight` (batch, rows) for one patient.
+    """The equations of stage `index`.
+
+    Parameters
+    ----------
+    variance : (batch, rows), optional
+        A link's variance function at the fit, which multiplies the stage's weights.
+    ridge : (batch,), optional
+        By default it is found from the equations.
 
     Attributes
     ----------
+    weight : (batch, rows)
+        The weight of one patient.
     row_weight : (batch, rows)
         W, the weight of all of a row's patients.
     information, root : (batch, terms, terms)
@@ -38,21 +47,25 @@ class NormalEquations:
         Σ W, and the number of eligible patients.
     """
 
-    def __init__(self, trial: Trial, index: int, weight: Array) -> None:
+    def __init__(
+        self, trial: Trial, index: int, variance: Array | None = None, ridge: Array | None = None
+    ) -> None:
         self.stage = stage = trial.stages[index]
-        self.weight, is_resampled = weight, trial.study is not None
+        self.weight = weight = stage.weight if variance is None else stage.weight * variance
+        is_resampled = trial.study is not None
+        self._is_orthonormal = variance is None and not is_resampled
         one_patient_each = trial.cells is None and not is_resampled
         self.row_weight = weight if one_patient_each else trial.count * weight
         self.information = gram(stage.x, self.row_weight)
-        self.ridge = np.zeros(len(self.row_weight))
-        if is_resampled:
-            identity = np.eye(stage.n_terms)
+        self.ridge = np.zeros(len(self.row_weight)) if ridge is None else ridge
+        identity = np.eye(stage.n_terms)
+        if is_resampled and ridge is None:
             lower = np.linalg.cholesky(self.information + PIVOT_FLOOR * identity)
             lost = np.einsum("bii->bi", lower).min(axis=1) ** 2 < SINGULAR
             self.ridge[lost] = RIDGE
             lower[lost] = np.linalg.cholesky(self.information[lost] + RIDGE * identity)
         else:
-            lower = np.linalg.cholesky(self.information)
+            lower = np.linalg.cholesky(self.information + self.ridge[:, None, None] * identity)
         self.root: Array = np.linalg.inv(lower)
         self.total = np.maximum(np.einsum("bi->b", self.row_weight), RIDGE)
         self.nobs = np.rint(vecmat(trial.count, stage.eligible[..., None].astype(float))[:, 0])
@@ -60,6 +73,10 @@ class NormalEquations:
     def unrotate(self, rotated: Array) -> Array:
         """The coefficients on the stage's orthonormal columns."""
         return vecmat(rotated, self.root)
+
+    def rotated_columns(self) -> Array:
+        """L⁻¹x (batch, terms, rows). In a study's least squares L is the identity."""
+        return self.stage.x if self._is_orthonormal else self.root @ self.stage.x
 
     def rotate(self, meat: Array) -> Array:
         """The covariance of z̃, given that of the scores' sum."""
@@ -72,14 +89,14 @@ class NormalEquations:
 
     @cached_property
     def weighted_covariance(self) -> Array:
-        """The covariance of z̃ if every patient's response has variance 1."""
+        """The covariance of z̃ if the response's dispersion is 1."""
         if not self.stage.weighted:
             return np.eye(self.stage.n_terms)[None]
-        return self.rotate(gram(self.stage.x, self.row_weight * self.weight))
+        return self.rotate(gram(self.stage.x, self.row_weight * self.stage.weight))
 
     @cached_property
     def leverage(self) -> Array:
-        """h = w·x'G⁻¹x (batch, rows), for a study, whose G is the identity."""
-        leverage = np.einsum("bir,bir->br", self.stage.x, self.stage.x)
+        """h = w·x'G⁻¹x (batch, rows)."""
+        leverage = np.einsum("bir,bir->br", *[self.rotated_columns()] * 2)
         leverage *= self.weight
         return leverage

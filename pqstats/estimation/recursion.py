@@ -48,10 +48,6 @@ class Recursion:
         return [resampled_model(fit, resamples, keep_effects) for fit in self.fits]
 
 
-def stage_models(kind: type[StageModel], trial: Trial) -> list[StageModel]:
-    return [kind(trial, index) for index in range(len(trial.stages))]
-
-
 def resampled_model(fit: StageFit, resamples: Trial, keep_effects: bool) -> StageModel:
     """A training fold must not borrow the study's effects; a bootstrap resample may."""
     fallback = fit.coef[0].copy()

@@ -53,6 +53,15 @@ class Tuning:
     curve: Array | None = None  # (2, grid): λ, and the mean squared error of prediction
 
 
+@dataclass
+class BiasReduction:
+    """What a fit added to its response, because its equations had no finite solution."""
+
+    applied: Array  # (batch,) of bool
+    shift: Array  # (batch, rows)
+    variance: Array  # (batch, rows): that of the pseudo-observations which the shift stands for
+
+
 class StageModel(ABC):
     """The regression of stage `index`, ready for any response.
 
@@ -68,6 +77,11 @@ class StageModel(ABC):
     def __init__(self, trial: Trial, index: int, fallback: Array | None = None) -> None:
         self.trial, self.index, self.fallback = trial, index, fallback
         self.stage = trial.stages[index]
+
+    @cached_property
+    def normal(self) -> NormalEquations:
+        """The normal equations under the stage's own weights."""
+        return NormalEquations(self.trial, self.index)
 
     @abstractmethod
     def fit(self, response: Response) -> StageFit:
@@ -87,6 +101,8 @@ class StageFit(ABC):
         Set where a penalty chose this estimate.
     is_shrunk : bool
         Whether a penalty or a constraint acted.
+    bias_reduction : BiasReduction or None
+        Set where `response` is not the one that was given.
     """
 
     def __init__(
@@ -97,6 +113,7 @@ class StageFit(ABC):
         self.coef = normal.unrotate(rotated)
         self.tuning: Tuning | None = None
         self.is_shrunk = False
+        self.bias_reduction: BiasReduction | None = None
 
     @abstractmethod
     def fitted(self, rows: slice = ALL) -> Array:
@@ -115,6 +132,10 @@ class StageFit(ABC):
         """As `fitted_slope`, for the gain under a fixed π."""
 
     @abstractmethod
+    def link_slope(self, policy: Policy, rows: slice) -> Array:
+        """Σ π(a)·∂Q(a)/∂η (batch, rows), for the linear predictor η; 0 for those with no choice."""
+
+    @abstractmethod
     def variance(self, rows: slice = ALL) -> Array:
         """The response's variance (batch, rows or 1), as the model would have it."""
 
@@ -125,7 +146,9 @@ class StageFit(ABC):
 
     def at(self, rotated: Array) -> StageFit:
         """The same model and response at another estimate."""
-        return type(self)(self.model, self.response, self.normal, rotated)
+        fit = type(self)(self.model, self.response, self.normal, rotated)
+        fit.bias_reduction = self.bias_reduction
+        return fit
 
     def resid(self, rows: slice = ALL) -> Array:
         return self.response.values[:, rows] - self.fitted(rows)
@@ -158,9 +181,9 @@ class StageFit(ABC):
 
     @cached_property
     def scale(self) -> Array:
-        """The residual variance (batch,)."""
+        """The residual variance (batch,) or, under a link, the dispersion."""
         normal, resid = self.normal, self.resid()
-        mean_square = dot(normal.row_weight * resid, resid) / normal.total
+        mean_square = dot(self.model.normal.row_weight * resid, resid) / normal.total
         df = np.maximum(normal.nobs - self.stage.n_terms, 1.0)
         return np.maximum(mean_square * normal.nobs / df, self._rounding_variance)
 

@@ -98,13 +98,17 @@ class Folds:
         self.fit = resampled_model(study, training, keep_effects=False).fit(response)
 
         # Held-out sums are the whole sample's less the training folds', under the study's weights.
-        weight = training.count * stage.weight
-        information = gram(stage.x, weight) if trial.nuisances else self.fit.normal.information
+        weight, information = training.count * stage.weight, self.fit.normal.information
+        if self.fit.normal.weight is not study.normal.weight:
+            information = gram(stage.x, training.count * study.normal.weight)
         self._information = study.normal.information - information
         self._score = -vecmat(weight * (study.resid() + shift), transpose(stage.x))
 
     def error(self, coef: Array) -> float:
-        """The mean squared error of the folds' `coef` (batch, terms) on their held-out patients."""
+        """The mean squared error of the folds' `coef` (batch, terms) on their held-out patients.
+
+        Under a link it is their deviance, to second order about the study's fit.
+        """
         study, change = self._study, coef - self._study.coef
         excess = dot(change, matvec(self._information, change) - 2 * self._score).sum()
         nobs = study.normal.nobs[0]

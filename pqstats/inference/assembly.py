@@ -25,11 +25,11 @@ def assemble(
 ) -> list[Uncertainty]:
     """`recursions` holds the reported fit first, and the hard-max one at `unpenalized`."""
     hard_max = recursions[unpenalized]
-    jacobian, projections = sandwich.jacobian(recursions)
+    jacobian, projections = sandwich.jacobian(recursions, unpenalized)
     bread = np.linalg.inv(jacobian)
     # With clusters, CR3 already holds what stressing the leverages would add.
-    stressed = unpenalized if bias_aware and hard_max.trial.cluster is None else None
-    covariance = sandwich.covariances(recursions, bread, cov_type, stressed)
+    stressed = bias_aware and hard_max.trial.cluster is None
+    covariance = sandwich.covariances(recursions, bread, cov_type, unpenalized, stressed)
     basis = np.zeros_like(bread[0])
     for stage, terms in zip(hard_max.trial.stages, hard_max.trial.slices):
         basis[:, terms, terms] = stage.basis
@@ -40,7 +40,7 @@ def assemble(
         "sandwich": covariance[: len(recursions)].swapaxes(0, 1),
         "resid_df": _resid_df(hard_max),
     }
-    if stressed is not None:
+    if stressed:
         fields["leveraged"] = covariance[-1]
     if bias_aware:
         floor = bread @ floor_meat(hard_max) @ transpose(bread)

@@ -9,7 +9,8 @@ where g(x) = φ(x) − x·Φ(−x). The true gap may be smaller than it looks, s
 **One contrast.** Let it rise by cᵢ when patient i's pseudo-outcome rises by 1. If each overshoot
 lies between 0 and bᵢ, the contrast's bias lies within (Σ cᵢbᵢ ± Σ |cᵢ|bᵢ) / 2. Since bᵢ depends on
 the tailoring terms alone, cᵢ is first projected on them: cᵢ = contrast'·J⁻¹·P·zᵢ, for
-orthonormal tailoring terms zᵢ and P = Σ (∂sᵢ/∂Vᵢ)·zᵢ'.
+orthonormal tailoring terms zᵢ and P = Σ (∂sᵢ/∂Vᵢ)·zᵢ'. Under a link, d, σ and b are on its
+scale, and P's terms are multiplied by dQ/dη.
 
 **Every contrast.** Σ cᵢbᵢ is linear in the contrast. For any uᵢ > 0, Cauchy and Schwarz give
 

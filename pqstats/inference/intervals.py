@@ -109,11 +109,14 @@ class Contrasts:
 
     def _span_of_parts(self, alpha: float) -> tuple[Array, Array]:
         check_alpha(alpha)
-        margin = _t_quantile(self.df, 1 - alpha / 2) * self.se
-        lower, upper = self.centre - margin, self.centre + margin
+        lower, upper = self._part_intervals(_t_quantile(self.df, 1 - alpha / 2))
         lower[0] -= self.below
         upper[0] += self.above
         return lower.min(axis=0), upper.max(axis=0)
+
+    def _part_intervals(self, quantile: Array) -> tuple[Array, Array]:
+        margin = quantile * self.se
+        return self.centre - margin, self.centre + margin
 
     def _held_estimate(self) -> Array:
         """The estimate, with the sign that rounding gave a penalized zero removed."""

@@ -7,7 +7,8 @@ variance σᵢ² and the leverage are those of the last stage for which patient 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -20,11 +21,16 @@ from pqstats.inference.satterthwaite import OutcomeWeights
 
 def floor_meat(recursion: Recursion) -> Array:
     """Σ σᵢ²·(∂sᵢ/∂Yᵢ)(∂sᵢ/∂Yᵢ)', as (batch, terms, terms)."""
-    total = np.zeros(())
-    for rows in row_blocks(recursion.fits):
-        sd = np.sqrt(outcome_variance(recursion, rows) * recursion.trial.count[:, rows])
-        total = total + outer_sum(_score_slopes(recursion, rows, sd))
-    return total
+    return _meat(recursion, partial(outcome_variance, recursion))
+
+
+def pseudo_observation_meat(recursion: Recursion) -> Array | float:
+    """The same for the variance that bias reduction adds.
+
+    Without it, a group with no events would have residuals near 0, and so an SE near 0.
+    """
+    added = [fit.bias_reduction.variance for fit in recursion.fits if fit.bias_reduction]
+    return _meat(recursion, lambda rows: sum(each[:, rows] for each in added)) if added else 0.0
 
 
 def outcome_weights(recursion: Recursion) -> Iterator[OutcomeWeights]:
@@ -52,6 +58,14 @@ def at_last_stage(trial: Trial, values: Iterable[Array | float], rows: slice = A
     for value, stage in zip(values, trial.stages):
         np.copyto(last, value, where=stage.eligible[:, rows])
     return last
+
+
+def _meat(recursion: Recursion, variance: Callable[[slice], Array | float]) -> Array:
+    total = np.zeros(())
+    for rows in row_blocks(recursion.fits):
+        sd = np.sqrt(variance(rows) * recursion.trial.count[:, rows])
+        total = total + outer_sum(_score_slopes(recursion, rows, sd))
+    return total
 
 
 def _score_slopes(recursion: Recursion, rows: slice, factor: Array | float) -> Array:

@@ -26,12 +26,14 @@ import numpy as np
 from pqstats.arrays import Array, transpose
 from pqstats.estimation.meat import System, meat, row_blocks
 from pqstats.estimation.recursion import Recursion
+from pqstats.inference.outcomes import pseudo_observation_meat
 
 
-def jacobian(recursions: Sequence[Recursion]) -> tuple[Array, dict[int, Array]]:
+def jacobian(recursions: Sequence[Recursion], hard_max: int) -> tuple[Array, dict[int, Array]]:
     """J and, for bias.py, each stage's P (batch, terms before it, tailoring terms).
 
-    P is the slope of the earlier equations in a shift of Vₜ along each orthonormal tailoring term.
+    P is the slope of the earlier equations in a shift of the best arm's linear predictor along
+    each orthonormal tailoring term, in recursion number `hard_max`.
     """
     trial = recursions[0].trial
     size = trial.slices[-1].stop
@@ -46,26 +48,28 @@ def jacobian(recursions: Sequence[Recursion]) -> tuple[Array, dict[int, Array]]:
             pseudo_outcome = recursion.pseudo_outcomes[t]
             matrix[:, : terms.start, terms] -= pseudo_outcome.coef_slope(slopes, rows)
         tailoring = stage.choice.on_rows(stage.choice.tailoring, rows)
-        moments = slopes @ transpose(tailoring * stage.eligible[:, None, rows])
+        step = recursions[hard_max].pseudo_outcomes[t]
+        moments = slopes @ transpose(tailoring * step.fit.link_slope(step.policy, rows)[:, None])
         projections[t] = projections.get(t, 0.0) + moments @ stage.choice.tailoring_basis
     return matrices, projections
 
 
 def covariances(
-    recursions: Sequence[Recursion], bread: Array, cov_type: str, stressed: int | None
+    recursions: Sequence[Recursion], bread: Array, cov_type: str, hard_max: int, stressed: bool
 ) -> Array:
     """J⁻¹·M·J⁻ᵀ for each recursion.
 
-    Recursion number `stressed`, if any, gets a second one at the end, with extra weight on rows
-    of high leverage: the L of guard.py.
+    If `stressed`, recursion number `hard_max` gets a second one at the end, with extra weight
+    on rows of high leverage: the L of guard.py.
     """
     nuisances = recursions[0].trial.nuisances
     influence = np.concatenate([model.influence for model in nuisances]) if nuisances else None
     systems = [System(recursion.fits, _nuisance_slope(recursion)) for recursion in recursions]
-    if stressed is not None:
-        systems.append(replace(systems[stressed], stress_leverage=True))
-        bread = np.concatenate([bread, bread[[stressed]]])
-    return bread @ meat(systems, cov_type, influence) @ transpose(bread)
+    if stressed:
+        systems.append(replace(systems[hard_max], stress_leverage=True))
+        bread = np.concatenate([bread, bread[[hard_max]]])
+    middle = meat(systems, cov_type, influence) + pseudo_observation_meat(recursions[hard_max])
+    return bread @ middle @ transpose(bread)
 
 
 def _earlier_score_slopes(recursion: Recursion) -> Iterator[tuple[slice, int, Array]]:

@@ -20,7 +20,8 @@ from pqstats.arrays import Array, outer_sum, sum_by
 from pqstats.errors import DataError
 from pqstats.estimation.arms import recommended_arm
 from pqstats.estimation.estimators import Following, hard_max, merit
-from pqstats.estimation.recursion import Estimator, Recursion, recurse, stage_models
+from pqstats.estimation.families import stage_models
+from pqstats.estimation.recursion import Estimator, Recursion, recurse
 from pqstats.estimation.resamples import resample_rows, training_draws
 from pqstats.estimation.stage_model import StageModel
 from pqstats.estimation.trial import Trial

@@ -116,7 +116,7 @@ class PQLResults(Coefficients):
         The estimate relies on the fitted models, and uses the same patients that chose the
         regime. `cross_fitted_value` does neither.
         """
-        contrasts = self.record.inference.contrasts(None, slice(0, 1))
+        contrasts = self.record.value(self._source.study.spec.link)
         return contrast_table(contrasts, alpha, ["value"], pvalues=False).iloc[0]
 
     def bootstrap(

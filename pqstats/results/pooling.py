@@ -107,6 +107,7 @@ def _arguments(spec: Spec) -> dict[str, Any]:
         "groups": spec.groups,
         "missing": spec.missing,
         "maximize": spec.maximize,
+        "family": spec.family,
         "eval_env": list(filter(None, constants)),
     }
 

@@ -106,6 +106,8 @@ def _stackable_options(fit: Any) -> Options | None:
 def _answers(result: Any, alpha: float) -> tuple[list[str], Array]:
     if isinstance(result, PQLResults):
         values = result.record.inference.contrasts().with_interval(alpha)
+        if result.model.study.spec.link is not None:
+            values[:, 0] = result.value(alpha)
         return ["value", *result.model.exog_names], values.T
     if isinstance(result, pd.DataFrame):
         return list(result.index), result[ANSWERS].to_numpy(float)
