@@ -81,6 +81,12 @@ class Fit:
         """The mean outcome under the best regime."""
         return Means.of(self.inference.contrasts(None, slice(0, 1)), link)
 
+    @property
+    def cov_type(self) -> str:
+        """The covariance's name: HC0 to HC3 or, with clusters, CR0, CR1 or CR3."""
+        name = self.options.cov_type
+        return {"HC0": "CR0", "HC1": "CR1"}.get(name, "CR3") if self.n_clusters else name
+
     def effect_terms(self, number: int) -> slice:
         """Where one stage's treatment terms lie among the parameters."""
         terms = self.slices[number]

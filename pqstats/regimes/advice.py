@@ -10,7 +10,6 @@ degrees of freedom.
 from __future__ import annotations
 
 import math
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -24,12 +23,10 @@ from pqstats.checks import check_alpha
 from pqstats.design.coder import Encoded
 from pqstats.errors import DataError
 from pqstats.inference.joint import joint_test
-from pqstats.regimes.cases import NO_ADVICE, Cases, find_space
+from pqstats.regimes.cases import NO_ADVICE, SPLINE, Cases, find_space
 from pqstats.regimes.decision import Decision
 from pqstats.regimes.scores import Scores, find_scores
 from pqstats.terms import terms_of
-
-SPLINE = re.compile(r"\b(bs|cr|cc|te)\(")
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,15 @@ MOST_CASES, MOST_CASES_WITH_A_LINE, MOST_CLAUSES = 256, 16, 8
 NO_ADVICE, CANNOT_OCCUR = 0, -1
 # Points at which to look for a change: this many evenly spaced, and as many among the patients.
 GRID = 100
+# No patient lies this many spreads from the rest, and further out rounding error decides.
+FARTHEST = 1000
 # Past the patients' range, the advice is checked at these multiples of their spread.
-BEYOND = np.append(0.0, np.geomspace(0.01, 1e6, 50))
+BEYOND = np.append(0.0, np.geomspace(0.01, FARTHEST, 50))
 # Without patients the search runs over these distances from a centre, in steps of a quarter.
 DISTANCES = np.geomspace(1e-9, 1e15, 250)
 # Each step towards the centre leaves an eighth of the way, so these reach it from far off.
 CENTRING_STEPS = 8
+SPLINE = re.compile(r"\b(bs|cr|cc|te)\(")
 # Sums, products and powers of a variable, which have no jump that such a search could miss.
 ARITHMETIC = re.compile(r"(?:\b(?:I|center|standardize|scale)\(|(?<!\w)\(|[\w\s.+\-*/)])*")
 
@@ -84,6 +87,8 @@ class Space:
             return advice.astype(int).reshape(self.n_combinations, -1)
 
         cuts = self.line.cuts(codes) if self.line else []
+        if cuts is None:
+            return None
         advice = codes(self.line.representatives(cuts) if self.line else None)
         advice = advice.reshape(*map(len, self.levels.values()), -1)
         possible = advice != CANNOT_OCCUR
@@ -122,6 +127,9 @@ class Space:
     def _changes_beyond(self, codes: Callable[[Array], Array]) -> bool:
         """Whether the advice changes again outside the range of the patients' values."""
         if self.line is None or self.patients is None:
+            return False
+        if any(SPLINE.search(name) for term in self.decision.coder.tailoring for name in term):
+            # A spline says nothing past its knots.
             return False
         for end, direction in zip(self.line.grid[[0, -1]], (-1, 1)):
             # A term such as log(x) may have no value there.
@@ -207,6 +215,7 @@ def _whole_line(name: str, space: Space) -> Line | None:
         centre = grid[np.nanargmin(se)]
     # A straight line's SE doubles at 1.7 SDs from the mean.
     width = float(np.ptp(grid[se <= 2 * np.nanmin(se)]))
+    grid = grid[np.abs(grid - centre) <= FARTHEST * width]
     return Line(name, grid, width, line.values) if width else None
 
 

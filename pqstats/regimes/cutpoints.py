@@ -13,6 +13,8 @@ from pqstats.arrays import Array
 
 # Each round splits a bracket in 16, so 13 rounds use up the 52 bits of a float.
 SPLITS, ROUNDS = 16, 13
+# Advice that changes in more places than this is no list of cut-points.
+MOST_CHANGES = 100
 # Rounding may move a cut-point by this share of the variable's spread, and past no patient.
 ROUNDING = 5e-4
 # A float has no more significant digits than this.
@@ -35,10 +37,12 @@ class Line:
     spread: float
     values: Array
 
-    def cuts(self, advise: Callable[[Array], Array]) -> list[Cut]:
-        """Where `advise`, which maps points to codes (cases, points), changes in some case."""
+    def cuts(self, advise: Callable[[Array], Array]) -> list[Cut] | None:
+        """Where `advise`, which maps points to codes (cases, points), changes; None if often."""
         brackets = _changes(self.grid[None], advise)
         for _ in range(ROUNDS):
+            if len(brackets) > MOST_CHANGES:
+                return None
             if len(brackets):
                 points = np.linspace(brackets[:, 0], brackets[:, 1], SPLITS + 1, axis=1)
                 brackets = _changes(points, advise)

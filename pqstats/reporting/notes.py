@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import pandas as pd
-
+from pqstats.arrays import Array
 from pqstats.reporting.facts import METHODS, FitFacts, StageFacts
 
 # By column of the summary's frame: the mark on an interval, and what it means.
@@ -42,7 +41,7 @@ def stage_lines(fit: FitFacts, stage: StageFacts) -> list[str]:
     return [*lines, covariance + ", through later stages", assumption]
 
 
-def footnotes(fit: FitFacts, frame: pd.DataFrame) -> list[str]:
+def footnotes(fit: FitFacts, columns: dict[str, Array]) -> list[str]:
     if fit.options.ci == "wald":
         notes = ["Each interval is coef +/- t*SE, which can undercover when effects are small."]
     elif fit.options.method == "hard-max":
@@ -54,7 +53,7 @@ def footnotes(fit: FitFacts, frame: pd.DataFrame) -> list[str]:
             "the paper's interval, around the estimate."
         ]
     for column, (mark, meaning) in MARKS.items():
-        if frame.filter(like=column).any(axis=None):
+        if any(values.any() for name, values in columns.items() if name.endswith(column)):
             notes.append(f"{mark}: {meaning}")
     if any(stage.nobs < fit.nobs for stage in fit.stages):
         notes.append(

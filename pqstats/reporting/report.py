@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
@@ -14,10 +15,8 @@ from pqstats.reporting.latex import document_part
 class Report:
     """Tables with a title and notes. It prints as text, and shows as HTML in a notebook."""
 
-    def __init__(
-        self, title: str, grids: list[Grid], notes: list[str], frame: pd.DataFrame
-    ) -> None:
-        self._title, self._grids, self._notes, self._frame = title, grids, notes, frame
+    def __init__(self, title: str, grids: list[Grid], notes: list[str], columns: Any) -> None:
+        self._title, self._grids, self._notes, self._columns = title, grids, notes, columns
         self.extra_txt: str | None = None
 
     def add_extra_txt(self, etext: str | Iterable[str]) -> None:
@@ -53,11 +52,11 @@ class Report:
 
     def as_frame(self) -> pd.DataFrame:
         """The tables' content as a tidy DataFrame, unrounded."""
-        return self._frame.copy()
+        return pd.DataFrame(self._columns, copy=True)
 
     def as_csv(self) -> str:
         """`as_frame` as CSV. Text that a spreadsheet would run as a formula starts with '."""
-        return self._frame.map(defuse).to_csv(index=False, lineterminator="\n")
+        return self.as_frame().map(defuse).to_csv(index=False, lineterminator="\n")
 
     def __repr__(self) -> str:
         return self.as_text()

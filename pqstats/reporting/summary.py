@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
-import pandas as pd
 from statsmodels.iolib.summary import Summary as StatsmodelsSummary
 
 from pqstats.arrays import Array, divide
@@ -33,17 +32,21 @@ class Summary(Report, StatsmodelsSummary):
     """
 
     def __init__(
-        self, fit: FitFacts, frame: pd.DataFrame, alpha: float, title: str | None, yname: str | None
+        self,
+        fit: FitFacts,
+        columns: dict[str, Array],
+        alpha: float,
+        title: str | None,
+        yname: str | None,
     ) -> None:
         self._fit, self._alpha, self._yname = fit, alpha, yname or fit.outcome
-        columns = {name: frame[name].to_numpy() for name in frame}
         self._stages = [
             {name: values[columns["stage"] == stage.number] for name, values in columns.items()}
             for stage in fit.stages
         ]
         grids = [_grid(fit, stage, rows, alpha) for stage, rows in zip(fit.stages, self._stages)]
         title = notes.title(fit, yname) if title is None else title
-        super().__init__(title, grids, notes.footnotes(fit, frame), frame)
+        super().__init__(title, grids, notes.footnotes(fit, columns), columns)
 
     @cached_property
     def tables(self) -> tuple[EscapedTable, ...]:

@@ -20,7 +20,6 @@ from pqstats.regimes.decision import Decision
 from pqstats.results.hypotheses import TTest, read_constraints, term_hypotheses, wald_table
 from pqstats.results.persistence import SavedResults
 from pqstats.results.source import Source
-from pqstats.results.tables import coefficient_frame, cov_type_name, fit_facts
 from pqstats.terms import has_constant
 
 # Reports are imported where they are made, so that `import pqstats` stays quick.
@@ -90,7 +89,7 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
     @property
     def cov_type(self) -> str:
         """The covariance's name: HC0 to HC3 or, with clusters, CR0, CR1 or CR3."""
-        return cov_type_name(self._fit)
+        return self._fit.cov_type
 
     @property
     def df_resid(self) -> int:
@@ -253,15 +252,16 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         ['A2', 'A2:Worse']
         """
         from pqstats.reporting.summary import Summary
+        from pqstats.results.tables import coefficient_columns, fit_facts
 
         check_text("title", title)
         check_text("yname", yname)
         if labels is not None and xname is not None:
             raise ValueError("Give labels or xname, not both.")
         names = xname if labels is None else labels
-        frame = coefficient_frame(self._fit, self._stages, alpha, terms, names)
+        columns = coefficient_columns(self._fit, self._stages, alpha, terms, names)
         facts = fit_facts(self._source.study.spec, self._fit, self._stages)
-        return Summary(facts, frame, alpha, title, yname)
+        return Summary(facts, columns, alpha, title, yname)
 
     summary2 = summary
 
@@ -316,8 +316,9 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
             Where to draw.
         """
         from pqstats.reporting.plots.coefficients import plot_coefficients
+        from pqstats.results.tables import coefficient_columns, fit_facts
 
-        frame = coefficient_frame(self._fit, self._stages, alpha, terms, labels)
+        frame = pd.DataFrame(coefficient_columns(self._fit, self._stages, alpha, terms, labels))
         if not check_flag("intercept", intercept):
             frame = frame[frame["term"] != "Intercept"]
         facts = fit_facts(self._source.study.spec, self._fit, self._stages)

@@ -14,12 +14,12 @@ from pqstats.diagnostics import scale_and_rsquared
 from pqstats.errors import DataError
 from pqstats.record import StageRecord
 from pqstats.regimes.decision import Decision
-from pqstats.results import figures
 from pqstats.results.base import Coefficients
 from pqstats.results.effects import effects_table, profiles_table
 from pqstats.results.models import require_rows
 from pqstats.results.source import Source, StageModel
 
+# Plots are imported where they are made: matplotlib is optional, and `import pqstats` stays quick.
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -239,6 +239,8 @@ class StageResults(Coefficients):
         The index `lam` holds cross-validation's grid and the chosen λ. The last column,
         `cv_error`, is the cross-validated mean squared error on the grid. It is computed once.
         """
+        from pqstats.results import figures
+
         if self.number not in self._source.paths:
             self._source.paths[self.number] = figures.penalty_path(self._decision)
         return self._source.paths[self.number].copy()
@@ -265,6 +267,7 @@ class StageResults(Coefficients):
             Where to draw.
         """
         from pqstats.reporting.plots.effects import plot_curves, plot_profiles
+        from pqstats.results import figures
 
         decision = self._decision
         facts = figures.effect_facts(decision, arms)
@@ -277,6 +280,7 @@ class StageResults(Coefficients):
     def plot_path(self, *, ax: Axes | None = None) -> Figure:
         """Plot the effects over λ, with the chosen value and the cross-validation curve."""
         from pqstats.reporting.plots.path import plot_path
+        from pqstats.results import figures
 
         decision, path = self._decision, self.penalty_path()
         effects, labelled = figures.effects_on_path(decision, path)
@@ -286,6 +290,7 @@ class StageResults(Coefficients):
     def plot_residuals(self, kind: str = "fitted", *, ax: Axes | None = None) -> Figure:
         """Plot residuals against ``"fitted"`` values, or against normal quantiles (``"qq"``)."""
         from pqstats.reporting.plots.residuals import plot_residuals
+        from pqstats.results import figures
 
         fitted, resid = self._source.fitted_and_resid(self.number, "plot_residuals")
         return plot_residuals(figures.effect_facts(self._decision, None), fitted, resid, kind, ax)

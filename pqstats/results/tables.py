@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from pqstats.arrays import Array
 from pqstats.checks import check_choice
 from pqstats.design.spec import Spec
 from pqstats.inference.intervals import Contrasts
@@ -15,14 +15,9 @@ from pqstats.reporting.facts import FitFacts, StageFacts
 from pqstats.reporting.labels import relabel
 
 
-def cov_type_name(fit: Fit) -> str:
-    name = fit.options.cov_type
-    return {"HC0": "CR0", "HC1": "CR1"}.get(name, "CR3") if fit.n_clusters else name
-
-
-def coefficient_frame(
+def coefficient_columns(
     fit: Fit, numbers: list[int], alpha: float, terms: str, labels: Any
-) -> pd.DataFrame:
+) -> dict[str, Array]:
     """A row per coefficient of these consecutive stages, beside the unpenalized fit's."""
     check_choice("terms", terms, ("all", "treatment"))
     coders = {number: fit.stages[number - 1].coder for number in numbers}
@@ -40,11 +35,9 @@ def coefficient_frame(
     for prefix, inference in inferences.items():
         measures = _measures(inference.contrasts(None, span), alpha)
         columns.update({prefix + name: values for name, values in measures.items()})
-    frame = pd.DataFrame(columns)
-    if terms == "all":
-        return frame
     is_effect = [np.arange(len(c.names)) >= len(c.main_names) for c in coders.values()]
-    return frame[np.concatenate(is_effect)].reset_index(drop=True)
+    shown = np.concatenate(is_effect) | (terms == "all")
+    return {name: np.asarray(values)[shown] for name, values in columns.items()}
 
 
 def _measures(contrasts: Contrasts, alpha: float) -> dict[str, Any]:
@@ -64,7 +57,7 @@ def fit_facts(spec: Spec, fit: Fit, numbers: list[int]) -> FitFacts:
         outcome=spec.outcome,
         maximize=spec.maximize,
         options=fit.options,
-        cov_type=cov_type_name(fit),
+        cov_type=fit.cov_type,
         n_stages=len(fit.stages),
         nobs=fit.nobs,
         n_dropped=fit.n_dropped,

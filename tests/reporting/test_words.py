@@ -87,6 +87,15 @@ def test_the_printed_rule_is_the_fitted_rule(treat, effect, cut_points):
         assert (follow(rule, frame) == results.recommend()).all()
 
 
+def test_a_slope_of_zero_in_one_group_gives_no_cut_points_far_away():
+    frame = patients(300, 0).eval("y = A * x * (g == 0) + noise")
+    results = pql("y ~ 1", "A ~ center(x) * C(g)", frame).fit(lam=0.1)
+    assert results.effects().zero[frame.g > 0].all()
+    rule = line(without_rows(results).describe_regime(), "Fitted rule")
+    assert follow(rule, frame).isna()[frame.g > 0].all()
+    assert rule.count("x") == 2
+
+
 def test_a_step_is_given_at_its_own_value():
     frame = patients(300, 0).eval("y = A * (year >= 2005) - 0.5 * A + 0.1 * noise")
     text = pql("y ~ 1", "A ~ I(year >= 2005)", frame).fit().describe_regime()

@@ -75,8 +75,8 @@ def test_new_data_errors_name_the_value(stage, trial):
         stage.recommend({"O1": 3})
     with pytest.raises(DataError, match="no column 'age'"):
         stage.predict({"O1": 1})
-    with pytest.raises(DataError, match=r"outside the range.*upper_bound"):
-        pql("R2 ~ 1", "A2 ~ bs(x, df=3)", trial).fit().recommend({"x": 99.0})
+    with pytest.warns(UserWarning, match=r"outside the range.*upper_bound"):
+        assert pql("R2 ~ 1", "A2 ~ bs(x, df=3)", trial).fit().recommend({"x": 99.0}).isna().all()
 
 
 @pytest.mark.parametrize("term", ["I(x - x.mean())", "I(x > np.median(x))", "I(w / w.max())"])
