@@ -169,7 +169,7 @@ def find_space(decision: Decision, patients: Encoded | None, used: set[str]) -> 
     values = decision.coder.tailoring_values
     levels = {name: few for name, few in values.items() if few}
     continuous = [name for name in values if name not in levels]
-    varying = continuous if len(continuous) == 1 else [n for n in continuous if n in used]
+    varying = [name for name in continuous if name in used]
     most = MOST_CASES_WITH_A_LINE if varying else MOST_CASES
     if len(varying) > 1 or math.prod(map(len, levels.values())) > most:
         return None

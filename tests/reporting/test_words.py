@@ -96,6 +96,15 @@ def test_a_slope_of_zero_in_one_group_gives_no_cut_points_far_away():
     assert rule.count("x") == 2
 
 
+def test_a_variable_that_the_penalty_removed_is_not_in_the_rule():
+    frame = patients(300, 0).eval("y = A * (s + 1) + noise")
+    results = pql("y ~ 1", "A ~ s + np.log(dose)", frame).fit(lam=0.1)
+    assert results.params["A:np.log(dose)"] == 0
+    for fit in (results, without_rows(results)):
+        rule = line(fit.describe_regime(), "Fitted rule")
+        assert rule == "give A = 1 if s = 1; otherwise no evidence either way"
+
+
 def test_a_step_is_given_at_its_own_value():
     frame = patients(300, 0).eval("y = A * (year >= 2005) - 0.5 * A + 0.1 * noise")
     text = pql("y ~ 1", "A ~ I(year >= 2005)", frame).fit().describe_regime()
