@@ -122,7 +122,7 @@ class Space:
             frame[self.line.name] = np.tile(points, len(combinations))
         for name, value in self.held.items():
             frame[name] = value
-        return self.decision.encode(frame)
+        return replace(self.decision, hypothetical=True).encode(frame)
 
     def _changes_beyond(self, codes: Callable[[Array], Array]) -> bool:
         """Whether the advice changes again outside the range of the patients' values."""

@@ -6,7 +6,7 @@ arms are (arms, profiles).
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,7 @@ class Decision:
     study: Study
     fit: Fit
     number: int
+    hypothetical: bool = False  # whether its data are points of a grid, and no patients
 
     @property
     def record(self) -> StageRecord:
@@ -47,11 +48,11 @@ class Decision:
 
     @cached_property
     def unpenalized(self) -> Decision:
-        return Decision(self.study, self.fit.unpenalized(), self.number)
+        return replace(self, fit=self.fit.unpenalized())
 
     def encode(self, data: Any, with_main: bool = False) -> Encoded:
         """The columns of `data` or, where that is None, of the stage's own patients."""
-        return self.study.encode(self.number, self.coder, data, with_main)
+        return self.study.encode(self.number, self.coder, data, with_main, self.hypothetical)
 
     def scores(self, tailoring: Array) -> Array:
         """Each arm's Q less the main effects."""
@@ -98,7 +99,7 @@ class Decision:
 
 def distinct_profiles(encoded: Encoded) -> tuple[Array | slice, Array | slice]:
     """A row of each profile, and each row's profile. Where most rows differ, each is its own."""
-    repeats = [Column("", values).repeats for values in encoded.tailoring]
+    repeats = [Column("", values).repeats for values in (*encoded.main, *encoded.tailoring)]
     if not (encoded.rows.size and all(repeats)):
         return slice(None), slice(None)
     open_arms = [(is_open, 2) for is_open in encoded.is_open if not is_open.all()]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from pqstats.arrays import Array
+from pqstats.estimation.links import Link
 from pqstats.options import Options
 
 METHODS = {
@@ -32,12 +33,14 @@ class StageFacts(NamedTuple):
     has_zero_subgroup: bool
     weights: str | None
     propensity_fitted: bool
+    bias_reduced: bool
     overlap: Array | None  # per arm: least, median and greatest probability, effective n
 
 
 class FitFacts(NamedTuple):
     outcome: str
     maximize: bool
+    link: Link | None
     options: Options
     cov_type: str
     n_stages: int
@@ -57,6 +60,7 @@ class EffectFacts(NamedTuple):
     maximize: bool
     treatment: str
     pairs: list[tuple[Any, Any]]
+    link: Link | None
 
 
 class EffectCurves(NamedTuple):

@@ -21,18 +21,23 @@ def title(fit: FitFacts, yname: str | None) -> str:
     direction = "higher" if fit.maximize else "lower"
     pooled = f", pooled over {fit.imputations} imputations" * bool(fit.imputations)
     outcome = yname or fit.outcome
-    return f"{METHODS[fit.options.method]} Q-learning of {outcome} ({direction} is better){pooled}"
+    about = f"{fit.link.name} link; " if fit.link else ""
+    about += f"{direction} is better"
+    return f"{METHODS[fit.options.method]} Q-learning of {outcome} ({about}){pooled}"
 
 
 def unpenalized_name(fit: FitFacts, stage: StageFacts) -> str:
     if stage.number < fit.n_stages:
         return "Hard-max"
-    return "Weighted OLS" if stage.weights or stage.overlap is not None or fit.reweighted else "OLS"
+    is_weighted = bool(stage.weights) or stage.overlap is not None or fit.reweighted
+    return "Weighted " * is_weighted + ("GLM" if fit.link else "OLS")
 
 
 def stage_lines(fit: FitFacts, stage: StageFacts) -> list[str]:
     """The facts of one stage, each as "Topic: text"."""
     lines = [_rows(fit, stage), *_arms(stage), _penalty(fit, stage), *_weights(stage)]
+    if stage.bias_reduced:
+        lines.append("Estimates: bias-reduced (Firth), as the outcome never varies in some group")
     clusters = f" over {fit.n_clusters:,} clusters" * bool(fit.n_clusters)
     covariance = f"Covariance: {fit.cov_type} sandwich{clusters}"
     if stage.number == fit.n_stages:
@@ -52,6 +57,12 @@ def footnotes(fit: FitFacts, columns: dict[str, Array]) -> list[str]:
             'the unpenalized coef +/- t*SE. P-values agree with the intervals. ci="wald" gives '
             "the paper's interval, around the estimate."
         ]
+    if fit.link and "ratio" in columns:
+        notes.append(
+            "Ratios are exp(coef), and the intercept's is the baseline. With two arms, a treatment "
+            "term's is exp(2*coef): the second arm against the first. With more, it is that arm "
+            "against their geometric mean."
+        )
     for column, (mark, meaning) in MARKS.items():
         if any(values.any() for name, values in columns.items() if name.endswith(column)):
             notes.append(f"{mark}: {meaning}")

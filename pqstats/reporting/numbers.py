@@ -37,6 +37,13 @@ def percent(share: float) -> str:
     return {"0%": "under 1%", "100%": "over 99%"}.get(text, text) if 0 < share < 1 else text
 
 
+def ratio(value: float) -> str:
+    """Two decimals, as journals give an odds ratio, but at least two digits and at most four."""
+    if 0.1 <= value < 100:
+        return f"{value:.2f}"
+    return f"{value:.0f}" if 100 <= value < 10_000 else f"{value:#.2g}"
+
+
 def p_value(p: float) -> str:
     return f"<{SMALLEST_P}" if p < SMALLEST_P else f"{p:.3f}"
 

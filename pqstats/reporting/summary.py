@@ -12,7 +12,7 @@ from pqstats.arrays import Array, divide
 from pqstats.reporting import notes
 from pqstats.reporting.facts import METHODS, FitFacts, StageFacts
 from pqstats.reporting.grid import Grid
-from pqstats.reporting.numbers import decimals_for, fixed, level, p_value
+from pqstats.reporting.numbers import decimals_for, fixed, level, p_value, ratio
 from pqstats.reporting.report import Report
 from pqstats.reporting.simple_table import EscapedTable
 
@@ -81,6 +81,11 @@ def _grid(fit: FitFacts, stage: StageFacts, rows: dict[str, Array], alpha: float
             for measure in ("coef", "se", "lower", "upper")
         )
         group = [["coef", *coef], ["SE", *se]]
+        if fit.link and "ratio" in rows:
+            ratios, lower, upper = (
+                list(map(ratio, rows[f"{prefix}ratio{end}"])) for end in ("", "_lower", "_upper")
+            )
+            group = [[fit.link.ratio.capitalize(), *ratios]]
         group += [] if prefix else [["p", *map(p_value, rows["pvalue"])]]
         group.append([f"{level(alpha)} CI", *map("[{}, {}]".format, lower, upper)])
         marks = [np.where(rows[prefix + key], mark, "") for key, (mark, _) in notes.MARKS.items()]

@@ -228,6 +228,7 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         title: str | None = None,
         yname: str | None = None,
         xname: Sequence[str] | None = None,
+        ratios: bool = False,
     ) -> Summary:
         """A table per stage, with the unpenalized fit beside the penalized one.
 
@@ -243,6 +244,8 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
             The title, and what the default title calls the outcome.
         xname : list of str, optional
             In place of `labels`, a name for every coefficient.
+        ratios : bool
+            Under a link, whether to show odds or rate ratios in place of coefficients.
 
         Examples
         --------
@@ -252,7 +255,7 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         ['A2', 'A2:Worse']
         """
         from pqstats.reporting.summary import Summary
-        from pqstats.results.tables import coefficient_columns, fit_facts
+        from pqstats.results.tables import coefficient_columns, fit_facts, ratio_columns
 
         check_text("title", title)
         check_text("yname", yname)
@@ -261,6 +264,10 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         names = xname if labels is None else labels
         columns = coefficient_columns(self._fit, self._stages, alpha, terms, names)
         facts = fit_facts(self._source.study.spec, self._fit, self._stages)
+        if check_flag("ratios", ratios):
+            if facts.link is None:
+                raise ValueError("ratios need a link: fit with family='binomial' or 'poisson'.")
+            columns |= ratio_columns(self._fit, columns)
         return Summary(facts, columns, alpha, title, yname)
 
     summary2 = summary

@@ -49,6 +49,7 @@ class BootstrapResults:
     _below: Array | None
     _stages: list[tuple[slice, list[str]]]
     _names: list[str]
+    _range: tuple[float, float]  # of the outcome
     _terms: slice = field(default_factory=lambda: slice(1, None))
 
     @property
@@ -82,7 +83,7 @@ class BootstrapResults:
 
     def value(self, alpha: float = 0.05) -> pd.Series:
         """The mean outcome under the best regime, with its bootstrap SD and interval."""
-        lower, upper = self._interval(slice(0, 1), alpha)
+        lower, upper = np.clip(self._interval(slice(0, 1), alpha), *self._range)
         numbers = [self._estimates[0], self._draws[:, 0].std(ddof=1), lower[0], upper[0]]
         return pd.Series(numbers, ["estimate", "se", "lower", "upper"], name="value")
 
@@ -140,6 +141,7 @@ def run_bootstrap(
         parts = run(partial(resampler.double, inner_reps), reps, nested_chunk, label="bootstrap")
     else:
         parts = run(partial(resampler.single, size), reps, resampler.batch, label="bootstrap")
+    link = source.study.spec.link
     return BootstrapResults(
         kind,
         size,
@@ -151,4 +153,5 @@ def run_bootstrap(
         np.concatenate([part.inner for part in parts]) if kind == "double" else None,
         [(terms, stage.coder.names) for terms, stage in zip(fit.slices[1:], fit.stages)],
         source.model.exog_names,
+        (-np.inf, np.inf) if link is None else (0, link.highest),
     )

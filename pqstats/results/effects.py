@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array, spread
-from pqstats.checks import check_alpha
+from pqstats.checks import check_alpha, check_choice
 from pqstats.design.arms import arm_position
 from pqstats.design.coder import Encoded, StageCoder
 from pqstats.grouping import combine, exact_codes, representatives
 from pqstats.regimes.decision import Decision, distinct_profiles
+from pqstats.regimes.risks import response_differences
 
 MEASURES = ["effect", "se", "lower", "upper"]
 
@@ -32,10 +33,15 @@ def arm_pairs(coder: StageCoder, arms: Any) -> dict[str, tuple[int, int]]:
     return {f"{coder.arms[a]} vs {coder.arms[b]}": (a, b) for a, b in pairs}
 
 
-def effects_table(decision: Decision, data: Any, alpha: float, arms: Any) -> pd.DataFrame:
-    pairs, encoded = arm_pairs(decision.coder, arms), decision.encode(data)
+def effects_table(
+    decision: Decision, data: Any, alpha: float, arms: Any, scale: str = "link"
+) -> pd.DataFrame:
+    check_choice("scale", scale, ("link", "response"))
+    # Under a link, a difference in risk depends on the main effects too.
+    on_response = scale == "response" and decision.study.spec.link is not None
+    pairs, encoded = arm_pairs(decision.coder, arms), decision.encode(data, on_response)
     first, profile = distinct_profiles(encoded)
-    values = _measure(decision, encoded, first, pairs, alpha)[..., profile]
+    values = _measure(decision, encoded, first, pairs, alpha, on_response)[..., profile]
     table = _table(decision, spread(values, encoded.rows.mask, np.nan), list(pairs))
     index = encoded.rows.table.index
     return table.set_axis(index if len(pairs) == 1 else index.repeat(len(pairs)))
@@ -63,6 +69,7 @@ def _measure(
     rows: Array | slice,
     pairs: dict[str, tuple[int, int]],
     alpha: float,
+    on_response: bool = False,
 ) -> Array:
     """The `MEASURES` as (measures, pairs, rows), missing where an arm of the pair is closed."""
     check_alpha(alpha)
@@ -70,14 +77,18 @@ def _measure(
     values = np.empty((len(MEASURES), len(pairs), tailoring.shape[1]))
     for pair, (a, b) in enumerate(pairs.values()):
         values[:, pair] = decision.differences(a, b, tailoring, alpha)
+        is_zero = (np.abs(values[0, pair]) <= 2 * decision.record.tie) & decision.record.shrunk
+        if on_response:
+            values[:, pair] = response_differences(decision, encoded, rows, a, b, alpha)
+        values[0, pair, is_zero] = 0.0
         values[:, pair, ~(is_open[a] & is_open[b])] = np.nan
     return values
 
 
 def _table(decision: Decision, values: Array, contrasts: list[str]) -> pd.DataFrame:
     effect, *rest = values.swapaxes(1, 2).reshape(len(MEASURES), -1)
-    zero = (np.abs(effect) <= 2 * decision.record.tie) & decision.record.shrunk
-    table = pd.DataFrame(dict(zip(MEASURES, [np.where(zero, 0.0, effect), *rest])))
+    zero = (effect == 0) & decision.record.shrunk
+    table = pd.DataFrame(dict(zip(MEASURES, [effect, *rest])))
     unknown = np.isnan(effect)
     table["zero"] = pd.arrays.BooleanArray(zero, unknown) if unknown.any() else zero
     if len(contrasts) > 1:

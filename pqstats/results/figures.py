@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def effect_facts(decision: Decision, arms: Any) -> EffectFacts:
     coder, spec = decision.coder, decision.study.spec
     pairs = [(coder.arms[a], coder.arms[b]) for a, b in arm_pairs(coder, arms).values()]
     stage = decision.number if len(spec.stages) > 1 else None
-    return EffectFacts(stage, spec.outcome, spec.maximize, coder.treatment, pairs)
+    return EffectFacts(stage, spec.outcome, spec.maximize, coder.treatment, pairs, spec.link)
 
 
 def variable_to_follow(decision: Decision, along: str | None, data: Any) -> str | None:
@@ -59,7 +60,7 @@ def effect_curves(
     grid = pd.DataFrame({along: np.linspace(seen[0], seen[-1], CURVE_POINTS), **held})
     # Bands for every pair would hide each other, so each arm is set against the first.
     pairs = dict(list(arm_pairs(coder, arms).items())[: len(coder.arms) - 1])
-    tables = {}
+    tables, decision = {}, replace(decision, hypothetical=True)
     for name, pair in pairs.items():
         labels = [coder.arms[arm] for arm in pair]
         table = effects_table(decision, grid, alpha, labels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 from statsmodels.regression._prediction import PredictionResults
 
@@ -28,15 +29,31 @@ class Prediction(PredictionResults):
             for part in (blocks(columns.shape[1], INTERVAL_WORKSPACE) if columns.size else ())
         ]
         mean, se, df = self._on_rows([[c.estimate, c.bse, c.interval_df] for c in self._parts], 3)
+        if (link := decision.study.spec.link) is not None:
+            mean = link.mean(mean)
+            se *= link.variance(mean)
+        self._link = link
         super().__init__(mean, se**2, scale, df, "t", encoded.rows.table.index)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """Intervals (rows, 2) for the mean or, with `obs`, for one patient's response."""
         ends = self._on_rows([part.interval(alpha) for part in self._parts], 2)
+        if self._link is not None:
+            if check_flag("obs", obs):
+                raise ValueError("Under a link there is no interval for one patient's outcome.")
+            return self._link.mean(ends.T)
         if check_flag("obs", obs):
             noise = special.stdtrit(self.df, 1 - alpha / 2) * np.sqrt(self.var_resid)
             ends = self.predicted + [[-1], [1]] * np.hypot(ends - self.predicted, noise)
         return ends.T
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The means with their SEs and intervals and, without a link, intervals for outcomes."""
+        if self._link is None:
+            return super().summary_frame(alpha)
+        values = np.column_stack([self.predicted, self.se, self.conf_int(alpha=alpha)])
+        columns = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
+        return pd.DataFrame(values, self.row_labels, columns)
 
     def _on_rows(self, parts: list[Any], count: int) -> Array:
         return spread(np.concatenate([np.empty((count, 0)), *parts], axis=1), self._mask, np.nan)

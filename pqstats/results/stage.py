@@ -106,12 +106,19 @@ class StageResults(Coefficients):
 
     @property
     def scale(self) -> float:
-        """The sum of squared `resid` over `df_resid`, under weights that average 1."""
+        """The sum of squared `resid` over `df_resid`, under weights that average 1.
+
+        Under a link that is divided by the mean of the variance function: it is the dispersion.
+        """
         return self._scale_and_rsquared()[0]
 
     @property
     def rsquared(self) -> float:
         """The share of the response's variation that Q explains, uncentred if Q has no constant."""
+        if self._source.study.spec.link is not None:
+            raise AttributeError(
+                "A fit with a link has no R². Use cross_fitted_value() to compare."
+            )
         return self._scale_and_rsquared()[1]
 
     @property
@@ -179,7 +186,8 @@ class StageResults(Coefficients):
         decision = self._decision
         encoded = decision.encode(data if exog is None else exog, with_main=True)
         main = self._fit.inference.params[self._terms][: len(encoded.main)] @ encoded.main
-        q = np.where(encoded.is_open, main + decision.scores(encoded.tailoring), np.nan)
+        q, link = main + decision.scores(encoded.tailoring), decision.study.spec.link
+        q = np.where(encoded.is_open, q if link is None else link.mean(q), np.nan)
         arms = pd.Index(self.arms, name=self._coder.treatment)
         return pd.DataFrame(spread(q, encoded.rows.mask, np.nan).T, encoded.rows.table.index, arms)
 
@@ -203,7 +211,9 @@ class StageResults(Coefficients):
 
         return Prediction(self._decision, exog, self.scale)
 
-    def effects(self, data: Any = None, alpha: float = 0.05, *, arms: Any = None) -> pd.DataFrame:
+    def effects(
+        self, data: Any = None, alpha: float = 0.05, *, arms: Any = None, scale: str = "link"
+    ) -> pd.DataFrame:
         """Each subject's difference in Q between two arms.
 
         Parameters
@@ -215,6 +225,9 @@ class StageResults(Coefficients):
         arms : pair, optional
             The effect is Q of the first less Q of the second. By default it is each later arm
             less each earlier one.
+        scale : {"link", "response"}
+            Under a link, log odds or rate ratios; or differences in risk or rate, which need
+            every variable in the stage's formulas.
 
         Returns
         -------
@@ -223,12 +236,12 @@ class StageResults(Coefficients):
             the effect to zero. With several pairs of arms each subject has a row per pair, named
             in a first column `contrast`.
         """
-        return effects_table(self._decision, data, alpha, arms)
+        return effects_table(self._decision, data, alpha, arms, scale)
 
     def profiles(self, data: Any = None, alpha: float = 0.05, *, arms: Any = None) -> pd.DataFrame:
         """The effect for each distinct tailoring profile, beside the unpenalized one.
 
-        It takes the arguments of `effects`. The columns are the tailoring variables, the number
+        Its arguments are as in `effects`. The columns are the tailoring variables, the number
         of subjects `n`, those of `effects`, and `unpenalized`.
         """
         return profiles_table(self._decision, data, alpha, arms)

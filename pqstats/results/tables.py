@@ -9,6 +9,7 @@ import numpy as np
 from pqstats.arrays import Array
 from pqstats.checks import check_choice
 from pqstats.design.spec import Spec
+from pqstats.estimation.links import LOG
 from pqstats.inference.intervals import Contrasts
 from pqstats.record import Fit
 from pqstats.reporting.facts import FitFacts, StageFacts
@@ -40,6 +41,23 @@ def coefficient_columns(
     return {name: np.asarray(values)[shown] for name, values in columns.items()}
 
 
+def ratio_columns(fit: Fit, columns: dict[str, Array]) -> dict[str, Array]:
+    """The coefficients and their intervals as odds or rate ratios."""
+    coders = (fit.stages[number - 1].coder for number in columns["stage"])
+    # With two arms, a treatment term is half of the difference between them.
+    power = [
+        2 if len(coder.arms) == 2 and term not in coder.main_names else 1
+        for coder, term in zip(coders, columns["term"])
+    ]
+    names = {"coef": "ratio", "lower": "ratio_lower", "upper": "ratio_upper"}
+    return {
+        prefix + ratio: LOG.mean(columns[prefix + name] * power)
+        for prefix in ("", "unpenalized_")
+        for name, ratio in names.items()
+        if prefix + name in columns
+    }
+
+
 def _measures(contrasts: Contrasts, alpha: float) -> dict[str, Any]:
     return {
         **dict(zip(["coef", "se", "lower", "upper"], contrasts.with_interval(alpha))),
@@ -56,6 +74,7 @@ def fit_facts(spec: Spec, fit: Fit, numbers: list[int]) -> FitFacts:
     return FitFacts(
         outcome=spec.outcome,
         maximize=spec.maximize,
+        link=spec.link,
         options=fit.options,
         cov_type=fit.cov_type,
         n_stages=len(fit.stages),
@@ -85,5 +104,6 @@ def _stage_facts(spec: Spec, fit: Fit, number: int) -> StageFacts:
         has_zero_subgroup=record.has_zero_subgroup,
         weights=written.weight.strip("<>") if written.weight else None,
         propensity_fitted=bool(written.propensity),
+        bias_reduced=bool(record.bias_reduced),
         overlap=record.overlap,
     )

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -87,3 +88,10 @@ def test_the_path_is_the_fit_at_each_lam_and_plots_solve_nothing(results, monkey
     monkeypatch.delattr("pqstats.estimation.penalties.PenaltyPath.solve")
     for draw in drawings(results):
         assert draw().axes[0].has_data()
+
+
+def test_effects_can_be_drawn_along_an_earlier_treatment(results):
+    stage = results.stage(2)
+    line = stage.plot_effects(along="A1").axes[0].lines[1]
+    assert line.get_xdata()[[0, -1]].tolist() == [-1, 1]
+    assert not pd.isna(line.get_ydata()).any()

@@ -35,7 +35,8 @@ def plot_coefficients(fit: FitFacts, frame: pd.DataFrame, alpha: float, ax: Axes
         _mark_stages(ax, frame["stage"].to_numpy())
     one_of_several = len(fit.stages) == 1 < fit.n_stages
     title = heading(fit.stages[0].number if one_of_several else None, "coefficients")
-    unit = " over its SE" * bool(mixed)
+    unit = f" ({fit.link.name} scale)" if fit.link else ""
+    unit += " over its SE" * bool(mixed)
     return finish(ax, title, f"Coefficient for {fit.outcome}{unit}, with {level(alpha)} interval")
 
 

@@ -65,7 +65,8 @@ def plot_curves(facts: EffectFacts, curves: EffectCurves, alpha: float, ax: Axes
 
 def effect_label(facts: EffectFacts) -> str:
     which = "\n{}: {} vs {}".format(facts.treatment, *facts.pairs[0]) * (len(facts.pairs) == 1)
-    return f"Difference in {facts.outcome}{which}"
+    measure = "Difference in" if facts.link is None else f"Log {facts.link.ratio} of"
+    return f"{measure} {facts.outcome}{which}"
 
 
 def mark_sides(ax: Axes, facts: EffectFacts, n_pairs: int | None = None) -> None:
