@@ -56,6 +56,7 @@ class PQLResults(Coefficients):
     """
 
     arms = _of_lone_stage("arms")
+    average_effect = _of_lone_stage("average_effect")
     effects = _of_lone_stage("effects")
     fittedvalues = _of_lone_stage("fittedvalues")
     get_prediction = _of_lone_stage("get_prediction")

@@ -14,6 +14,7 @@ from pqstats.diagnostics import scale_and_rsquared
 from pqstats.errors import DataError
 from pqstats.record import StageRecord
 from pqstats.regimes.decision import Decision
+from pqstats.results.averages import average_effect
 from pqstats.results.base import Coefficients
 from pqstats.results.effects import effects_table, profiles_table
 from pqstats.results.models import require_rows
@@ -245,6 +246,33 @@ class StageResults(Coefficients):
         of subjects `n`, those of `effects`, and `unpenalized`.
         """
         return profiles_table(self._decision, data, alpha, arms)
+
+    def average_effect(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The mean difference between arms, with later stages as they were really assigned.
+
+        It is over the patients who were eligible here, unpenalized, and adjusted for this stage's
+        terms. `effects` instead assumes the best later treatment.
+
+        Parameters
+        ----------
+        alpha : float
+            Intervals are at level 1 - `alpha`.
+
+        Returns
+        -------
+        DataFrame
+            A row per pair of arms, the later less the earlier, with `estimate`, `se`, `lower`,
+            `upper` and `pvalue`.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> trial = pqstats.load_depression(labels=True)
+        >>> res = pqstats.pql(["~ O1", "R2 ~ A1"], ["A1 ~ O1", "A2 ~ O1"], trial).fit()
+        >>> list(res.stage(1).average_effect().index)
+        ['sertraline - bupropion']
+        """
+        return average_effect(self._source, self.number, alpha)
 
     def penalty_path(self) -> pd.DataFrame:
         """The treatment terms' coefficients over λ, with later stages as they were fitted.
