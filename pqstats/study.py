@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,7 +24,8 @@ class Study:
     """A specification, and the table that it reads unless the rows were removed.
 
     Without a table it has the table's `schema`. `is_anonymous` says that the user removed the
-    data, so that a saved file may hold no patient's value.
+    data, so that a saved file may hold no patient's value. A pooled fit's study has no table, but
+    keeps the `imputed` studies until it is saved.
     """
 
     def __init__(
@@ -32,8 +34,10 @@ class Study:
         table: Table | None,
         schema: Schema | None = None,
         is_anonymous: bool = False,
+        imputed: Sequence[Study] = (),
     ) -> None:
         self.spec, self._table, self._schema, self.is_anonymous = spec, table, schema, is_anonymous
+        self.imputed = list(imputed)
 
     @classmethod
     def from_saved(cls, spec: Spec, rows: dict[str, Any] | None, schema: Schema | None) -> Study:

@@ -10,6 +10,7 @@ Each part of the interval is pooled by itself. Arrays are stacked as (imputation
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -85,6 +86,11 @@ class Pooled:
         between = np.var([member.params for member in members], axis=0, ddof=1)
         within = np.mean([member.covariance().diagonal() for member in members], axis=0)
         return float(np.sqrt(1 + 2 * np.mean(divide(between, within))))
+
+
+def combined(members: Sequence[Inference]) -> Inference:
+    """The one member, or several imputations pooled."""
+    return members[0] if len(members) == 1 else Pooled(list(members))
 
 
 def _rubin(estimates: Array, se: Array) -> tuple[Array, Array, Array]:

@@ -1,8 +1,9 @@
-"""How a stage's arms were assigned, and what estimating that adds to a regime's error.
+"""How a stage's arms were assigned, and what estimating that adds to an estimate's error.
 
 If an estimate has slope gᵢ in ln pᵢ, the log probability of the arm given, a patient who moves the
 probabilities' parameters γ by dγ moves it by Σ gᵢ·(∂ ln pᵢ/∂γ')·dγ. For shares within strata that
-is wᵢ·(Σg/Σw over the patient's stratum and arm, less Σg/Σw over the stratum).
+is wᵢ·(Σg/Σw over the patient's stratum and arm, less Σg/Σw over the stratum). That is also the
+slope in ln wᵢ, so a model behind the weights acts through the shares as well.
 """
 
 from __future__ import annotations
@@ -23,34 +24,39 @@ class Assignment:
     leverage: Array | float = 0.0
     models: list[Nuisance] = field(default_factory=list)  # slopes are of the log probability
     stratum: Array | None = None  # where probabilities are the shares within these strata
+    weight: Array | float = 0.0  # of each patient in those shares
+    columns: list[str] = field(default_factory=list)  # that the strata are made of
 
     @classmethod
-    def from_shares(cls, trial: Trial, index: int, stratum: Array) -> Assignment:
+    def from_shares(cls, trial: Trial, index: int, stratum: Array, weight: Array) -> Assignment:
         eligible = trial.stages[index].eligible[0]
-        weight = trial.stages[0].weight[0] * eligible
-        on_arm, in_all = _totals(trial, index, stratum, weight)
+        weight = weight * eligible
+        total = weight * trial.count[0]
+        on_arm, in_all = (np.bincount(g, total)[g] for g in _groups(trial, index, stratum))
         probability = np.where(eligible, divide(on_arm, in_all), 1.0)
-        return cls(probability, divide(weight, on_arm), stratum=stratum)
+        return cls(probability, divide(weight, on_arm), stratum=stratum, weight=weight)
 
-    def correction(self, trial: Trial, index: int, slope: Array) -> Array | float:
-        """Each row's influence through the probabilities, given the slope in each one's log."""
+    def through_models(self, slope: Array) -> Array | float:
+        """Each row's influence through fitted propensities, given the slope in each ln p."""
+        return sum(slope @ model.log_slope.T @ model.influence for model in self.models)
+
+    def through_shares(self, trial: Trial, index: int, slope: Array) -> Array:
+        """The same through the arms' shares."""
         if self.stratum is None:
-            return sum((model.log_slope @ slope) @ model.influence for model in self.models)
-        eligible = trial.stages[index].eligible[0]
-        weight = trial.stages[0].weight[0] * eligible
-        groups = _groups(trial, index, self.stratum)
-        slopes, weights = slope * eligible * trial.count[0], weight * trial.count[0]
+            return np.zeros_like(slope)
+        count, eligible = trial.count[0], trial.stages[index].eligible[0]
+        slopes, weights = slope * eligible * count, self.weight * count
         on_arm, in_all = (
             divide(np.bincount(group, slopes), np.bincount(group, weights))[group]
-            for group in groups
+            for group in _groups(trial, index, self.stratum)
         )
-        return weight * (on_arm - in_all)
+        return self.weight * (on_arm - in_all)
 
 
-def _totals(trial: Trial, index: int, stratum: Array, weight: Array) -> list[Array]:
-    """For each row, the weight of its stratum and arm, and of its stratum."""
-    total = weight * trial.count[0]
-    return [np.bincount(group, total)[group] for group in _groups(trial, index, stratum)]
+def through_dropout(trial: Trial, slope: Array) -> Array | float:
+    """Each row's influence through the models of staying, given the slope in each ln w."""
+    staying = (model for model in trial.nuisances if 0 in model.stages)
+    return sum(slope @ model.log_slope.T @ model.influence for model in staying)
 
 
 def _groups(trial: Trial, index: int, stratum: Array) -> tuple[Array, Array]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from pqstats.arrays import spread
@@ -17,10 +19,10 @@ SMALLEST_CELL = 2
 
 def assignments(strata: Strata) -> list[Assignment]:
     """For each stage, its propensities or else the arms' shares in the finest usable strata."""
-    return [_from_propensity(strata, k) or _from_shares(strata, k) for k in strata.numbers]
+    return [from_propensity(strata, k) or _from_shares(strata, k) for k in strata.numbers]
 
 
-def _from_propensity(strata: Strata, number: int) -> Assignment | None:
+def from_propensity(strata: Strata, number: int) -> Assignment | None:
     design, propensity = strata.design, strata.design.propensities[number - 1]
     if propensity is None:
         return None
@@ -41,7 +43,8 @@ def _from_shares(strata: Strata, number: int) -> Assignment:
         patients = np.bincount(group, (trial.count * stage.eligible)[0], n_arms * size).round()
         is_scarce = (patients < least).reshape(n_arms, size)
         if not np.any(is_scarce.take(stratum, axis=1) & needed):
-            return Assignment.from_shares(trial, number, stratum)
+            shares = Assignment.from_shares(trial, number, stratum, trial.stages[0].weight[0])
+            return replace(shares, columns=list(dict.fromkeys(names)))
     raise DataError(
         f"Stage {number}: an open arm was given to nobody in some group"
         f"{' of ' + listing(by) if by else ''}, so its probability is unknown. Use fewer "

@@ -11,30 +11,27 @@ for one of a row's patients. A regime maps each stage to the arm that it gives e
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 
-from pqstats.arrays import Array, outer_sum, sum_by
+from pqstats.arrays import Array, sum_by, transpose
 from pqstats.errors import DataError
 from pqstats.estimation.arms import recommended_arm
 from pqstats.estimation.estimators import Following, hard_max, merit
 from pqstats.estimation.families import stage_models
+from pqstats.estimation.links import Link
 from pqstats.estimation.recursion import Estimator, Recursion, recurse
 from pqstats.estimation.resamples import resample_rows, training_draws
 from pqstats.estimation.stage_model import StageModel
 from pqstats.estimation.trial import Trial
-from pqstats.inference.guard import guard
-from pqstats.inference.intervals import Contrasts
+from pqstats.inference.estimates import Estimates
 from pqstats.inference.outcomes import at_last_stage, outcome_leverage, outcome_variance
-from pqstats.inference.satterthwaite import OutcomeWeights
-from pqstats.regimes.assignment import Assignment
+from pqstats.regimes.assignment import Assignment, through_dropout
 
 # A patient or cluster that is all of a regime's followers would otherwise get an infinite SE.
 LARGEST_LEVERAGE = 0.5
-# Regimes that treat everyone alike differ by this share of the outcome: rounding error alone.
-ROUNDING = 1e-13
 
 
 @dataclass
@@ -42,7 +39,6 @@ class Scored:
     """One regime's estimate, with what its uncertainty is made of."""
 
     estimate: float
-    followers: int
     influence: Array  # its squares add up to the variance, inflated for leverage
     slopes: Array  # the estimate's derivative in each outcome
 
@@ -53,7 +49,7 @@ class Evaluator:
     def __init__(
         self, model: type[StageModel], trial: Trial, assignments: list[Assignment]
     ) -> None:
-        self.trial, self._assignments = trial, dict(enumerate(assignments, 1))
+        self.trial, self.assignments = trial, dict(enumerate(assignments, 1))
         self._models, self._count = stage_models(model, trial), trial.count[0]
         self._hard_max = recurse(self._models, hard_max(observed=True))
         self._weight = trial.stages[0].weight[0] / (trial.stages[0].weight[0] @ self._count)
@@ -93,28 +89,24 @@ class Evaluator:
                 scored.append(self._score(dict(zip(arms, arm)), dict(zip(q, values)), 0.0))
         return splits
 
-    def contrasts(self, splits: list[list[Scored]], contrasts: Array) -> Contrasts:
-        """For `contrasts` (contrasts, regimes) of regimes scored on one or more splits."""
-        values = np.array([[scored.estimate for scored in split] for split in splits])
-        estimates = values @ contrasts.T
-        largest = max(np.abs(reward).max() for reward in self.trial.rewards.values())
-        estimates[np.abs(estimates) < ROUNDING * largest] = 0.0
-        sandwich, floor, df = np.mean([self._spread(split, contrasts) for split in splits], axis=0)
-        estimate, between = estimates.mean(axis=0), estimates.var(axis=0)
-        variance, df, guarded = guard(sandwich[None], floor[None], df, self.trial.n_units - 1)
-        wald = Contrasts.wald(estimate, np.sqrt(sandwich + between), df)
-        return replace(wald, se=np.sqrt(variance + between), guarded=guarded)
-
-    def _spread(self, split: list[Scored], contrasts: Array) -> Array:
-        """The contrasts' sandwich variances, floors and degrees of freedom, as three rows."""
-        influence = np.array([scored.influence for scored in split])
-        slopes = np.array([scored.slopes for scored in split])
-        floor = slopes * np.sqrt(self._variance * self._count)
-        products = np.array([outer_sum(influence), outer_sum(floor)])
-        variances = np.maximum(np.einsum("ci,vij,cj->vc", contrasts, products, contrasts), 0.0)
+    def estimates(self, splits: list[list[Scored]], link: Link | None) -> Estimates:
+        """The values of regimes that were scored on one or more splits."""
+        values, influence, slopes = (
+            np.array([[getattr(scored, name) for scored in split] for split in splits])
+            for name in ("estimate", "influence", "slopes")
+        )
+        if link is not None:
+            # Augmentation can take a mean just outside the outcome's range.
+            values = np.clip(values, 0, link.highest)
         inflation = 1 / (1 - np.minimum(self._share_leverage, LARGEST_LEVERAGE))
-        df = OutcomeWeights(slopes, self._count, inflation, self.trial.cluster).df(contrasts)
-        return np.array([*variances, df])
+        return Estimates.from_influence(
+            self.trial, values, influence, slopes, self._variance, inflation, self.trial.n_units - 1
+        )
+
+    def shared_followers(self, splits: list[list[Scored]]) -> Array:
+        """The patients (regimes, regimes) who followed both of two regimes."""
+        follows = np.array([[scored.slopes != 0 for scored in split] for split in splits])
+        return (follows * self._count @ transpose(follows)).mean(axis=0)
 
     def _score(
         self, regime: dict[int, Array], q: dict[int, Array] | None, leverage: Array | float
@@ -124,7 +116,7 @@ class Evaluator:
         eligible = {t: trial.stages[t].eligible[0] for t in regime}
         ratios = {
             t: ((trial.stages[t].choice.arm[0] == regime[t]) | ~eligible[t]) / assigned.probability
-            for t, assigned in self._assignments.items()
+            for t, assigned in self.assignments.items()
         }
         weights = list(accumulate(ratios.values(), np.multiply, initial=self._weight))
         if not weights[-1].any():
@@ -147,13 +139,12 @@ class Evaluator:
                 by_log_p[t] = -weights[t - 1] * correction
             estimate = (self._weight * count) @ value
             direct = self._weight * (value - estimate)
-        influence = direct.copy()
-        for t, assignment in self._assignments.items():
-            influence += assignment.correction(trial, t, by_log_p[t])
-        for dropout in (nuisance for nuisance in trial.nuisances if 0 in nuisance.stages):
-            influence += (dropout.log_slope @ direct) @ dropout.influence
+        assigned = self.assignments.items()
+        by_weight = direct + sum(a.through_shares(trial, t, by_log_p[t]) for t, a in assigned)
+        influence = by_weight + through_dropout(trial, by_weight)
+        influence += sum(a.through_models(by_log_p[t]) for t, a in assigned)
         influence = self._by_unit(influence, slopes / (slopes @ count), leverage)
-        return Scored(float(estimate), round(count @ (slopes != 0)), influence, slopes)
+        return Scored(float(estimate), influence, slopes)
 
     def _by_unit(self, influence: Array, share: Array, leverage: Array | float) -> Array:
         """`Scored.influence`, from each patient's influence and `share` of the outcomes' weight."""

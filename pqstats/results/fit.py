@@ -15,7 +15,8 @@ from pqstats.results.hypotheses import contrast_table
 from pqstats.results.models import StudyModel
 from pqstats.results.source import Source
 from pqstats.results.stage import StageResults
-from pqstats.results.values import RegimeValues, cross_fitted_values, embedded_values, given_values
+from pqstats.results.valuation import cross_fitted_values, embedded_values, given_values
+from pqstats.results.values import RegimeValues
 
 
 def _of_lone_stage(name: str) -> Any:

@@ -38,7 +38,8 @@ def pool(fits: Iterable[PQLResults]) -> PQLResults:
     -------
     PQLResults
         Its intervals keep the bias allowance. It has no rows of its own, so methods such as
-        ``recommend`` need `data`.
+        ``recommend`` need `data`. Average effects and regime values are pooled from the fits' rows,
+        which a saved file leaves out.
 
     Examples
     --------
@@ -71,7 +72,8 @@ def pool(fits: Iterable[PQLResults]) -> PQLResults:
         for name, held in studies[0].schema.items()
     }
     model, is_anonymous = results[0].model, any(study.is_anonymous for study in studies)
-    study = Study(model.study.spec, None, schema, is_anonymous)
+    imputed = studies if all(study.has_rows for study in studies) else []
+    study = Study(model.study.spec, None, schema, is_anonymous, imputed)
     return PQLResults(model.from_study(study, model.exog_names), pooled)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pqstats.arrays import Array
 from pqstats.diagnostics import fitted_and_resid
+from pqstats.errors import DataError
 from pqstats.record import Fit
 from pqstats.results.models import NamedModel, StudyModel, design_matrix, require_rows
 from pqstats.study import Study
@@ -26,6 +27,17 @@ class Source:
     @property
     def study(self) -> Study:
         return self.model.study
+
+    @property
+    def studies(self) -> list[Study]:
+        """The study or, of a pooled fit, each imputed one."""
+        if self.record.imputations and not self.study.imputed:
+            raise DataError(
+                "This needs the imputed frames. A pooled fit has them only if every fit had its "
+                "data, and loses them when it is saved or its data is removed. Save the fits to "
+                "each frame instead, and pool them after loading."
+            )
+        return self.study.imputed or [self.study]
 
     def remove_rows(self) -> None:
         record, model = self.record, self.model

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from itertools import combinations, compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from statsmodels.stats.contrast import ContrastResults
 
-from pqstats.arrays import Array
-from pqstats.checks import check_choice, check_count
-from pqstats.design.arguments import per_stage
-from pqstats.errors import listing
-from pqstats.estimation.resamples import draw_folds, split_count
-from pqstats.fitting import refit_estimator
-from pqstats.regimes.probabilities import assignments
-from pqstats.regimes.rules import Regime, Rules, embedded, on_cells, read_rules
-from pqstats.regimes.scoring import Evaluator, Scored
-from pqstats.regimes.strata import Strata
+from pqstats.arrays import ALL, Array
+from pqstats.checks import check_alpha, check_choice
+from pqstats.errors import DataError, listing
+from pqstats.estimation.links import Link
+from pqstats.inference.estimates import BoundedDifferences
+from pqstats.inference.joint import joint_test
+from pqstats.inference.multiplicity import MaxT, could_be_best
+from pqstats.inference.ranges import Means
+from pqstats.inference.uncertainty import Inference
 from pqstats.reporting.numbers import decimals_for
+from pqstats.reporting.values import ValueFacts, ValuesSummary
 from pqstats.results.hypotheses import contrast_table
-from pqstats.results.source import Source
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-LEARNED = "learned regime"
+    from pqstats.reporting.summary import Summary
+
+# An eigenvalue of the shared followers below this share of a regime's followers is rounding error.
+SINGULAR = 1e-10
 
 
 class RegimeValues:
@@ -42,22 +44,31 @@ class RegimeValues:
     """
 
     def __init__(
-        self, names: list[str], outcome: str, evaluator: Evaluator, splits: list[list[Scored]]
+        self,
+        names: list[str],
+        inference: Inference,
+        shared: Array,
+        facts: ValueFacts,
+        link: Link | None,
     ) -> None:
-        self.names, self.outcome, self._evaluator, self._splits = names, outcome, evaluator, splits
+        self.names, self.outcome, self._facts, self._link = names, facts.outcome, facts, link
+        self._inference, self._shared_followers = inference, shared
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row per regime: the patients `n` who followed it, `estimate`, `se` and interval."""
-        contrasts = self._evaluator.contrasts(self._splits, np.eye(len(self.names)))
-        table = contrast_table(contrasts, alpha, pd.Index(self.names, name="regime"), pvalues=False)
-        followers = np.mean(
-            [[scored.followers for scored in split] for split in self._splits], axis=0
-        )
-        table.insert(0, "n", followers.round().astype(int))
+        means = Means.of(self._inference.contrasts(), self._link)
+        table = contrast_table(means, alpha, self._index, pvalues=False)
+        table.insert(0, "n", self._shared_followers.diagonal().round().astype(int))
         return table
 
-    def contrasts(self, reference: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
-        """Differences between regimes, with SEs, intervals and unadjusted p-values.
+    def cov_params(self) -> pd.DataFrame:
+        """The values' covariance. Regimes share patients, so it can be singular."""
+        return pd.DataFrame(self._inference.covariance(), self._index, self._index)
+
+    def contrasts(
+        self, reference: str | None = None, alpha: float = 0.05, *, adjust: str | None = None
+    ) -> pd.DataFrame:
+        """Differences between regimes, with SEs, intervals and p-values.
 
         Parameters
         ----------
@@ -65,10 +76,11 @@ class RegimeValues:
             The regime to subtract from each of the others. By default, every pair is compared.
         alpha : float
             Intervals are at level 1 - `alpha`.
+        adjust : {None, "max-t"}
+            With "max-t", the intervals and p-values hold for all rows at once.
         """
-        count = len(self.names)
-        if count < 2:
-            raise ValueError("Contrasts need two regimes or more; name one to compare with.")
+        count = self._count_to_compare()
+        check_alpha(alpha)
         pairs = list(combinations(range(count), 2))
         if reference is not None:
             if reference not in self.names:
@@ -76,12 +88,66 @@ class RegimeValues:
             base = self.names.index(reference)
             pairs = [(other, base) for other in range(count) if other != base]
         first, second = np.transpose(pairs)
-        contrasts = self._evaluator.contrasts(
-            self._splits, np.eye(count)[first] - np.eye(count)[second]
-        )
+        rows = np.eye(count)[first] - np.eye(count)[second]
+        contrasts = BoundedDifferences.of(self._inference.contrasts(rows.T), self._link)
         names = [f"({name})" if "=" in str(name) else name for name in self.names]
         index = pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="contrast")
-        return contrast_table(contrasts, alpha, index)
+        if adjust is None:
+            return contrast_table(contrasts, alpha, index)
+        check_choice("adjust", adjust, ("max-t",))
+        family = MaxT(self._inference.covariance(), rows, sides=2)
+        table = contrast_table(contrasts, family.level(alpha), index, pvalues=False)
+        table["pvalue"] = family.adjusted(contrasts.pvalues())
+        return table
+
+    def wald_test(self) -> ContrastResults:
+        """The F test that all the regimes have the same value.
+
+        Its numerator has a degree of freedom for each difference that the others do not imply.
+        Eight regimes that combine two arms for responders with two for non-responders have five.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> res = pqstats.pql(["~ O1", "R2 ~ A1"], ["A1 ~ 1", "A2 ~ 1"], pqstats.load_depression())
+        >>> int(res.fit().embedded_regimes(by=[None, "O2"]).wald_test().df_num)
+        5
+        """
+        self._count_to_compare()
+        constraints = self._free_differences()
+        if not len(constraints):
+            raise DataError(
+                f"The same patients followed {listing(self.names)}, so the data cannot tell them "
+                "apart. Name regimes that differ."
+            )
+        if len(constraints) >= (clusters := self._facts.n_clusters) > 0:
+            raise DataError(
+                f"The covariance of {len(constraints)} differences is singular with {clusters} "
+                "clusters, so they cannot be tested together. Name fewer regimes."
+            )
+        null = np.zeros(len(constraints))
+        statistic, df_num, df_denom = joint_test(self._inference, constraints, null, ALL)
+        return ContrastResults(F=statistic, df_num=df_num, df_denom=df_denom)
+
+    def best(self, alpha: float = 0.05) -> list[str]:
+        """The regimes that cannot be ruled out as best, in the order of `names`.
+
+        A regime is ruled out if another beats it in one-sided max-t tests. Each regime that is
+        truly best, alone or tied, is listed with a chance of at least 1 - `alpha`.
+        """
+        return list(compress(self.names, self._could_be_best(alpha)))
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The values, the test of equality and the `best`, with the method and its assumptions.
+
+        It has the formats of a fit's summary. The test is left out where `wald_test` has none.
+        """
+        table, test = self.table(alpha), None
+        table["best"] = self._could_be_best(alpha)
+        if 0 < len(self._free_differences()) < (self._facts.n_clusters or np.inf):
+            f = self.wald_test()
+            test = f.statistic, f.df_num, f.df_denom, float(f.pvalue)
+        return ValuesSummary(self._facts, table, test, alpha)
 
     def plot(self, alpha: float = 0.05, *, ax: Axes | None = None) -> Figure:
         """Plot each regime's value with its interval."""
@@ -95,66 +161,28 @@ class RegimeValues:
     def _repr_html_(self) -> str:
         return self._rounded().to_html()
 
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.names, name="regime")
+
+    def _count_to_compare(self) -> int:
+        if len(self.names) < 2:
+            raise ValueError("Contrasts need two regimes or more; name one to compare with.")
+        return len(self.names)
+
+    def _could_be_best(self, alpha: float) -> Array:
+        check_alpha(alpha)
+        return could_be_best(self._inference, 1.0 if self._facts.maximize else -1.0, alpha)
+
+    def _free_differences(self) -> Array:
+        """A basis (rank, regimes) of the differences, less those in which every patient cancels.
+
+        The covariance's own rank would not do: small-sample corrections blur its zeros.
+        """
+        shared, centring = self._shared_followers, np.eye(len(self.names)) - 1 / len(self.names)
+        values, vectors = np.linalg.eigh(centring @ shared @ centring)
+        return vectors.T[values > SINGULAR * shared.max()]
+
     def _rounded(self) -> pd.DataFrame:
         table = self.table()
         return table.round(int(decimals_for(table.se.to_numpy()).max())).rename_axis(None)
-
-
-def given_values(source: Source, regimes: Any, method: str, by: Any) -> RegimeValues:
-    return _values(source, *_prepare(source, by, _read(source, regimes), []), method)
-
-
-def embedded_values(source: Source, method: str, by: Any) -> RegimeValues:
-    strata = Strata(source.study.design, source.study.table, by, [])
-    return _values(source, strata, embedded(strata), method)
-
-
-def cross_fitted_values(
-    source: Source, against: Any, folds: int, seed: int, by: Any
-) -> RegimeValues:
-    trial, fit = source.study.design.trial, source.record
-    rng = np.random.default_rng(check_count("seed", seed, 0))
-    check_count("folds", folds, 2, min(trial.n_units, 50))
-    unit, used = trial.units(), trial.on_patients(trial.stages[-1].eligible[0])
-    drawn = [
-        draw_folds(unit, used, folds, rng) for _ in range(split_count(trial.n_patients, most=10))
-    ]
-    strata, others = _prepare(source, by, {} if against is None else _read(source, against), drawn)
-    evaluator = Evaluator(strata.design.model, strata.trial, assignments(strata))
-    fold = np.array([split[strata.first] for split in drawn])
-    splits = evaluator.cross_fit(refit_estimator(fit), fold, [*others.values()])
-    return RegimeValues([LEARNED, *others], source.model.endog_names, evaluator, splits)
-
-
-def _read(source: Source, regimes: Any) -> dict[str, Rules]:
-    design, table = source.study.design, source.study.table
-    if isinstance(regimes, Mapping):
-        if not regimes:
-            raise ValueError("regimes is empty. Name at least one regime.")
-        return {name: read_rules(design, table, entries) for name, entries in regimes.items()}
-    rules = read_rules(design, table, regimes)
-    words = [
-        f"{coder.treatment} {'by rule' if callable(entry) or np.ndim(entry) else f'= {entry}'}"
-        for coder, entry in zip(design.coders, per_stage("A regime", regimes, len(rules)))
-    ]
-    return {"; ".join(words): rules}
-
-
-def _prepare(
-    source: Source, by: Any, named: dict[str, Rules], folds: list[Array]
-) -> tuple[Strata, dict[str, Regime]]:
-    """Cells whose rows agree in their folds and in the regimes' arms, and the regimes on them."""
-    arms = [
-        rule + 1 for rules in named.values() for rule in rules.values() if not isinstance(rule, int)
-    ]
-    strata = Strata(source.study.design, source.study.table, by, [*folds, *arms])
-    return strata, {name: on_cells(strata, rules) for name, rules in named.items()}
-
-
-def _values(
-    source: Source, strata: Strata, regimes: dict[str, Regime], method: str
-) -> RegimeValues:
-    check_choice("method", method, ("aipw", "ipw"))
-    evaluator = Evaluator(strata.design.model, strata.trial, assignments(strata))
-    scored = [evaluator.score(regime, method == "aipw") for regime in regimes.values()]
-    return RegimeValues(list(regimes), source.model.endog_names, evaluator, [scored])

@@ -1,0 +1,29 @@
+"""The table of a stage's average effects."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from pqstats.errors import DataError
+from pqstats.inference.estimates import BoundedDifferences
+from pqstats.inference.pooling import combined
+from pqstats.regimes.averages import AverageEffects
+from pqstats.regimes.strata import Strata
+from pqstats.results.hypotheses import contrast_table
+from pqstats.results.source import Source
+
+
+def average_effect(source: Source, number: int, alpha: float) -> pd.DataFrame:
+    each = [
+        AverageEffects(Strata(study.design, study.table, None, []), number)
+        for study in source.studies
+    ]
+    coder, pairs = source.record.stages[number - 1].coder, each[0].pairs
+    if any(effects.pairs != pairs for effects in each):
+        raise DataError(
+            f"Stage {number}: some arms of {coder.treatment!r} are open together in only some "
+            "imputed frames, so their effect cannot be pooled. Use each frame's own fit."
+        )
+    contrasts = combined([effects.estimates() for effects in each]).contrasts()
+    index = pd.Index([f"{coder.arms[b]} - {coder.arms[a]}" for a, b in pairs], name="contrast")
+    return contrast_table(BoundedDifferences.of(contrasts, source.study.spec.link), alpha, index)
