@@ -20,6 +20,8 @@ from pqstats.errors import DataError, listing
 GLANCE = 512
 # Numbers with more distinct values than this are described as continuous.
 FEW = 6
+# A list of options, as on a form, has no more labels than this.
+FEW_LABELS = 20
 # Floats cannot tell larger whole numbers apart, so those stay integers.
 LARGEST_EXACT = 2**53
 NUMBERS, BOOLEANS = ColumnType(), ColumnType("booleans")
@@ -133,13 +135,18 @@ class Column:
             self.as_numbers()
         return self.as_categories()
 
-    def as_study_labels(self) -> Column:
-        """The values as the study's column has them. One that it cannot hold is an error."""
+    def as_study_labels(self, compared: bool) -> Column:
+        """The values as the study's column has them. One that it cannot hold is an error.
+
+        IDs and free text can hold any, but not a few labels that are `compared` with a value:
+        rare allergies do not make a misspelt one a new note.
+        """
         if self.type.kind in ("numbers", "booleans"):
             return self.as_values()
-        is_open = self.type.identifies and not self.type.ordered
-        if self.type.levels is not None and not is_open:
-            return self.recoded(self.type.levels)
+        if (levels := self.type.levels) is not None:
+            is_few = compared and len(levels) <= FEW_LABELS
+            if is_few or self.type.ordered or not self.type.identifies:
+                return self.recoded(levels)
         if self.labels is not None:
             return self
         column = self.as_categories()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pqstats.data.columns import Column
-from pqstats.data.text import folded, is_digits, quoted
+from pqstats.data.text import MOST_CHECKED, folded, is_digits, quoted
 from pqstats.errors import DataError, listing
 
 
@@ -49,6 +50,17 @@ def check_comparison(column: Column, values: list[Any], is_match: bool) -> str:
     else:
         _refuse(column, values, f"text, such as {listing(labels[:1])}")
     return "values"
+
+
+def check_free_text(column: Column, wanted: Collection[str]) -> None:
+    """Refuse a near miss of a `wanted` label, in a column that has no levels to go by."""
+    labels, near = column.labels or [], {folded(value): value for value in wanted}
+    for label in labels if len(labels) <= MOST_CHECKED else ():
+        if label not in wanted and (value := near.get(folded(str(label)))) is not None:
+            raise DataError(
+                f"{column.name!r} holds {label!r} and is compared with {value!r}, which differ "
+                "only in case or spacing. Give them one spelling."
+            )
 
 
 def _check_spelling(column: Column, absent: list[Any], n_values: int) -> None:

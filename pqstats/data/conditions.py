@@ -13,7 +13,7 @@ import numpy as np
 
 from pqstats.arrays import Array, spread
 from pqstats.data.expressions import Expression, resolve
-from pqstats.data.factors import Factor, is_plainly_by_row, learn
+from pqstats.data.factors import Factor, is_elementwise, learn
 from pqstats.data.spelling import STRING, quote_backticks, with_python_spelling
 from pqstats.data.table import Subset, Table
 from pqstats.errors import DataError, listing
@@ -103,7 +103,7 @@ def _condition(node: ast.expr, table: Table, namespace: Any) -> Condition:
                 "and", *map(lambda a, op, b: ast.Compare(a, [op], [b]), [left, *rest], ops, rest)
             )
     test = resolve(text, table, namespace)
-    if is_plainly_by_row(test) or test.missing(table).all():
+    if is_elementwise(test) or test.missing(table).all():
         return Condition(text, "test", [], test)
     factor = learn(test, Subset(table, ~test.missing(table)))[0]
     return Condition(text, "test", [], test, factor.by_row and not factor.transforms)

@@ -13,14 +13,14 @@ from pandas.io.stata import StataMissingValue
 
 from pqstats.arrays import Array
 from pqstats.data import text
-from pqstats.data.columns import BOOLEANS, GLANCE, LARGEST_EXACT, NUMBERS, Column
+from pqstats.data.columns import BOOLEANS, FEW_LABELS, GLANCE, LARGEST_EXACT, NUMBERS, Column
 from pqstats.data.schema import ColumnType
 from pqstats.errors import DataError
 
 INTEGERS = ColumnType(dtype="int64")
 # Labels are IDs or free text if the typical one has a single patient or, among more than
 # FEW_LABELS, has fewer than SHARED_BY.
-FEW_LABELS, SHARED_BY = 20, 5
+SHARED_BY = 5
 # Whole numbers are taken for IDs if this share of them differ.
 DISTINCT_IDS = 0.9
 
@@ -41,9 +41,9 @@ def read_column(name: str, data: Any, known: ColumnType | None = None) -> Column
     if dtype.kind in "iuf":
         return _numbers(name, data, known)
     if pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(data) != "string":
-        data = np.fromiter((_plain(name, value) for value in data), object, len(data))
+        data = np.fromiter((_python_value(name, value) for value in data), object, len(data))
     codes, distinct = pd.factorize(data)
-    labels = [_plain(name, label) for label in distinct.tolist()]
+    labels = [_python_value(name, label) for label in distinct.tolist()]
     kinds = set(map(type, labels))
     if kinds == {bool}:
         return _labelled(name, codes, labels, BOOLEANS, known)
@@ -121,7 +121,7 @@ def _described(column: Column, has_marks: bool) -> ColumnType:
     is_amounts = spells == "numbers" and len(labels) > text.MOST_DIGIT_LABELS
     return replace(
         found,
-        levels=None if identifies or is_amounts else labels,
+        levels=None if is_amounts or (identifies and len(labels) > FEW_LABELS) else labels,
         spells=spells,
         comma=text.comma_meaning(labels) if spells == "numbers" else None,
         has_marks=has_marks,
@@ -137,11 +137,11 @@ def _singles(column: Column, counts: Array) -> list[Any]:
 
 
 def _tidy(name: str, label: Any) -> Any:
-    label = _plain(name, label) if isinstance(label, bytes) else label
+    label = _python_value(name, label) if isinstance(label, bytes) else label
     return text.tidy(label) if isinstance(label, str) else label
 
 
-def _plain(name: str, value: Any) -> Any:
+def _python_value(name: str, value: Any) -> Any:
     """One cell of an object column as a Python number, text or None."""
     if type(value) in (str, int, float, bool, pd.Interval):
         return value

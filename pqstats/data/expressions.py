@@ -72,6 +72,15 @@ class Expression:
         """The columns whose gaps can leave a row without a value."""
         return self.columns if self.needs is None else [x for group in self.needs for x in group]
 
+    @property
+    def texts(self) -> set[str]:
+        """The text that it spells out, or has from the caller's variables."""
+        nodes = ast.walk(ast.parse(self.code or ""))
+        values = [node.value for node in nodes if isinstance(node, ast.Constant)]
+        for value in self.variables.values():
+            values += list(value) if _is_list(value) else [value]
+        return {value for value in values if isinstance(value, str)}
+
     def missing(self, table: Table) -> Array:
         """The rows for which it has no value."""
         if self.needs is None:
@@ -148,10 +157,12 @@ class _Resolver(ast.NodeTransformer):
             case ast.Call(ast.Attribute(operand, method), []) | ast.Call(
                 ast.Attribute(_, method), [operand]
             ) if method in IS_MISSING:
-                tested = self._read(operand, "gaps")
-                self._tested.update(filter(None, map(self._input_name, ast.walk(tested))))
-                self.handles_gaps = True
+                tested = self._read_with_gaps(operand, "gaps")
                 return _call("_isna" if IS_MISSING[method] else "_notna", tested)
+            case ast.Call(ast.Attribute(_, "nan_to_num"), [operand, *_]):
+                self._read_with_gaps(copy.deepcopy(operand), "values")
+            case ast.Call(ast.Attribute(operand, "map" | "replace"), [ast.Dict()]):
+                self.matched += filter(None, [self._column_name(operand)])
             case ast.Call(ast.Attribute(operand, method), [other]) if method in COMPARING_METHODS:
                 operator = {"isin": ast.In, "eq": ast.Eq, "ne": ast.NotEq}[method]()
                 return self._comparison(operand, operator, other)
@@ -175,6 +186,11 @@ class _Resolver(ast.NodeTransformer):
         if node.attr == "codes":
             # A Categorical's codes are int8, which overflows.
             return _call("_number", node)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        # A column of positions must stay integers.
+        node.value, node.slice = self.visit(node.value), self._read(node.slice, "raw")
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
@@ -261,8 +277,7 @@ class _Resolver(ast.NodeTransformer):
         for side, other in ((left, right), (right, left)):
             name, value, reading = self._column_name(side), self._constant(other), "values"
             if name is not None and value is not _UNKNOWN:
-                is_list = isinstance(value, Collection) and not isinstance(value, str)
-                values = list(value) if is_list else [value]
+                values = list(value) if _is_list(value) else [value]
                 reading = check_comparison(self._table[name], values, is_match)
             sides.append(self._read(side, reading))
             if is_match:
@@ -306,6 +321,12 @@ class _Resolver(ast.NodeTransformer):
         name = self._column_name(node)
         return self.visit(node) if name is None else self._input(name, reading)
 
+    def _read_with_gaps(self, node: ast.expr, reading: str) -> ast.expr:
+        """Read what the code itself gives a value where it is missing."""
+        node, self.handles_gaps = self._read(node, reading), True
+        self._tested.update(filter(None, map(self._input_name, ast.walk(node))))
+        return node
+
     def _input(self, name: str, reading: str) -> ast.Name:
         if name not in self._table:
             raise self._table.unknown(name)
@@ -320,6 +341,10 @@ class _Resolver(ast.NodeTransformer):
 
 def _call(helper: str, *arguments: ast.expr) -> ast.Call:
     return ast.Call(ast.Name(helper, ast.Load()), list(arguments), [])
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str)
 
 
 def _is_provided(name: str) -> bool:

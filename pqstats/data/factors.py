@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from types import CodeType
@@ -15,6 +16,7 @@ import patsy.builtins
 from pqstats.arrays import Array
 from pqstats.data import text
 from pqstats.data.columns import LARGEST_EXACT, Column
+from pqstats.data.comparisons import check_free_text
 from pqstats.data.dtypes import read_column
 from pqstats.data.expressions import Expression
 from pqstats.data.operations import HELPERS, PROVIDED
@@ -26,6 +28,8 @@ from pqstats.errors import DataError, brief, listing
 MAX_LEVELS = 500
 NAMES = {**{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}, **PROVIDED}
 NAMES.update(HELPERS)
+# Code that can read other rows with no function's name: an index, or membership in a column.
+_ACROSS_ROWS = re.compile(r"[\w)\]]\[|_isin\(.*, .*\b_\d")
 # A row's value alone and among the others may differ by the rounding of float32.
 SAME_VALUE = 1e-6
 
@@ -57,8 +61,10 @@ def learn(expression: Expression, rows: Subset, numeric: bool = False) -> tuple[
     """Evaluate an expression on the study's rows."""
     column, transforms = _run(expression, rows, [])
     factor = Factor(expression, transforms=[transform.state or {} for transform in transforms])
-    if numeric or expression.code is None:
-        column = column.as_numbers() if numeric else column.as_covariate()
+    if numeric:
+        column = column.as_numbers()
+    elif expression.code is None:
+        column = column.as_covariate()
     column = _finite(column, factor, rows)
     if any(transform.outside is not None and transform.outside.any() for transform in transforms):
         raise DataError(
@@ -76,13 +82,13 @@ def learn(expression: Expression, rows: Subset, numeric: bool = False) -> tuple[
     return factor, column
 
 
-def is_plainly_by_row(expression: Expression) -> bool:
+def is_elementwise(expression: Expression) -> bool:
     """Whether the code has only operators, helpers and functions of single values."""
     if expression.is_column:
         return True
     assert expression.code is not None
     names = _compiled(expression.code, frozenset())[0].co_names
-    return "[" not in expression.code.replace(", [", "") and all(
+    return not _ACROSS_ROWS.search(expression.code) and all(
         name[0] == "_" or (name in ("I", *PROVIDED) and name not in expression.variables)
         for name in names
     )
@@ -103,6 +109,8 @@ def _run(
     names.update({f"_transform{k}": transform for k, transform in enumerate(transforms)})
     for k, (name, reading) in enumerate(zip(expression.columns, expression.readings)):
         names[f"_{k}"] = rows[name] if expression.is_column else _input(rows[name], reading)
+        if reading == "labels" and rows[name].type.identifies:
+            check_free_text(rows[name], expression.texts)
     try:
         with np.errstate(all="ignore"):
             result = eval(code, names)
@@ -147,27 +155,32 @@ def _input(column: Column, reading: str) -> pd.Series:
         # Floats, since integers overflow without a word.
         is_small = series.dtype.kind == "i" and (np.abs(series.to_numpy()) <= LARGEST_EXACT).all()
         return series.astype(float) if is_small else series
-    labelled = column.as_study_labels()
+    labelled = column.as_study_labels(compared=reading == "labels")
     if reading != "raw" and column.type.kind == "text" and not column.type.identifies:
         column.as_categories()
     return labelled.series()
 
 
 def _is_by_row(factor: Factor, rows: Subset, whole: Column) -> bool:
-    """Whether telling rows get the same values alone, as they do not in ``x - x.mean()``."""
-    if is_plainly_by_row(factor.expression):
+    """Whether rows keep their values without the others, as they do not in ``x - x.mean()``.
+
+    It tries telling rows alone, and each input's low and high rows, whose summaries differ most.
+    """
+    if is_elementwise(factor.expression):
         return True
     values = np.atleast_2d(whole.values)[0]
-    gaps = [rows[name].missing for name in factor.expression.columns]
-    tried = {values.argmin(), values.argmax(), *(gap.argmax() for gap in gaps if gap is not None)}
-    for row in tried:
+    inputs = [rows[name] for name in set(factor.expression.columns)]
+    gaps = [column.missing.argmax() for column in inputs if column.missing is not None]
+    parts = [np.arange(rows.size) == row for row in {values.argmin(), values.argmax(), *gaps}]
+    for column in inputs:
+        is_high = column.values > np.nan_to_num(column.values, posinf=0, neginf=0).mean()
+        parts += [is_high, ~is_high]
+    for part in filter(np.any, parts):
         try:
-            alone = _run(
-                factor.expression, rows.where(np.arange(rows.size) == row), factor.transforms
-            )[0]
+            alone = _run(factor.expression, rows.where(part), factor.transforms)[0]
         except DataError:
             return False
-        expected = whole.take(np.array([row]))
+        expected = whole.take(np.flatnonzero(part))
         if alone.labels != expected.labels or alone.values.shape != expected.values.shape:
             return False
         scale = np.abs(values).max()

@@ -208,7 +208,7 @@ def _frame_of(data: Mapping[Any, Any]) -> pd.DataFrame:
             f"data holds several frames, such as a workbook's sheets: {listing(sheets)}. "
             f"Pass one, as in data[{sheets[0]!r}]."
         )
-    one_row = all(np.ndim(value) == 0 and not isinstance(value, Mapping) for value in data.values())
+    one_row = not any(map(pd.api.types.is_list_like, data.values()))
     try:
         return pd.DataFrame([data] if one_row else data)
     except ValueError as error:

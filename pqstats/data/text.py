@@ -24,7 +24,7 @@ MOST_CHECKED = 10_000
 # Labels looked at to tell whether a column is mostly numbers.
 SAMPLED = 1000
 
-_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf)")
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf)")
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+(,\d+)?|,\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _STARTS_WITH_DIGIT = re.compile(r"[-+−<>≤≥~=($€£'\" ]*[.,]?\d")
@@ -71,7 +71,7 @@ def spelled_kind(labels: list[Any]) -> str | None:
 
 def comma_meaning(labels: list[Any]) -> str | None:
     """Whether commas mark "decimal" or "thousands", where only one reading fits the numbers."""
-    texts = [text for text in map(_with_plain_minus, labels) if _ONLY_DIGITS.match(text)]
+    texts = [text for text in map(_with_ascii_minus, labels) if _ONLY_DIGITS.match(text)]
     decimals = all(_DECIMAL_COMMA.fullmatch(text) for text in texts)
     thousands = all(_THOUSANDS.fullmatch(text) for text in texts if "," in text)
     if decimals == thousands or not any("," in text for text in texts):
@@ -81,8 +81,8 @@ def comma_meaning(labels: list[Any]) -> str | None:
 
 def parse_numbers(name: str, labels: list[Any], comma: str | None) -> Array:
     """The numbers that `labels` spell. `comma` is what the study's commas marked, if it had any."""
-    texts = [_with_plain_minus(label) for label in labels]
-    odd = [text for text in texts if not _PLAIN.fullmatch(text)]
+    texts = [_with_ascii_minus(label) for label in labels]
+    odd = [text for text in texts if not _NUMBER.fullmatch(text)]
     if not odd:
         return np.array(texts, dtype=float)
     comma = comma or comma_meaning(labels)
@@ -105,17 +105,17 @@ def value_of(label: Any) -> Any:
     """The number or boolean that one label spells, or else the label."""
     if not isinstance(label, str):
         return label
-    return float(label) if _PLAIN.fullmatch(label) else TRUTHS.get(label.lower(), label)
+    return float(label) if _NUMBER.fullmatch(label) else TRUTHS.get(label.lower(), label)
 
 
 def in_order(labels: list[Any]) -> list[Any]:
     """Sorted, with "2" before "10" where all the labels are numbers."""
-    if all(_PLAIN.fullmatch(str(label)) for label in labels):
+    if all(_NUMBER.fullmatch(str(label)) for label in labels):
         return sorted(labels, key=lambda label: (float(label), str(label)))
     return sorted(labels, key=str)
 
 
-def _with_plain_minus(label: Any) -> str:
+def _with_ascii_minus(label: Any) -> str:
     return str(label).replace("−", "-")
 
 

@@ -13,6 +13,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pqstats.arrays import Array
 from pqstats.data.columns import Column
@@ -37,7 +38,8 @@ class Absence:
         """The condition that everyone else meets."""
         tests = []
         for name, value in self.values.items():
-            tests.append(f"{quoted(name)} != {value!r}")
+            module = "pd." if isinstance(value, pd.Interval) else ""
+            tests.append(f"{quoted(name)} != {module}{value!r}")
             if rows[name].missing is not None:
                 tests.append(f"{quoted(name)}.isna()")
         return tests[0] if len(tests) == 1 else f"({' or '.join(tests)})"

@@ -224,3 +224,56 @@ def test_only_a_patient_shown_to_be_ineligible_gets_no_answer(df):
     assert waiting.recommend({"A1": 1, "A": None}).notna().all()
     with pytest.raises(DataError, match=r"Stage 2: 'A1' holds 0, not among its levels \(-1, 1\)"):
         stage.recommend({"A1": 0})
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.parametrize(("n_rare", "typed"), [(3, "penicilin"), (30, "Penicillin")])
+@pytest.mark.parametrize("rule", ["allergy != 'penicillin'", "allergy not in banned"])
+def test_rare_labels_do_not_let_a_misspelling_open_an_arm(df, dtype, n_rare, typed, rule):
+    allergy = np.where((df.A == -1) & (df.x > 0), "penicillin", "none").astype(object)
+    allergy[:n_rare] = [f"rare {k}" for k in range(n_rare)]
+    df = df.assign(allergy=pd.Series(allergy, df.index, dtype), y=df.y + 100 * df.A)
+    model = {"available": {1: rule}, "eval_env": {"banned": ["penicillin"]}}
+    results = pql("y ~ x", "A ~ 1", df, **model).fit()
+    assert results.recommend({"allergy": ["none", "penicillin", "rare 0"]}).tolist() == [1, -1, 1]
+    with pytest.raises(DataError, match=typed):
+        results.recommend({"allergy": typed})
+    if n_rare > 20:
+        assert results.recommend({"allergy": "shellfish"}).tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "np.where(x.abs() > 1, 9 * x, age - age.mean() > 0)",
+        "dose.clip(dose.quantile(0.1), dose.quantile(0.9))",
+        "I(dose in age // 20)",
+    ],
+)
+def test_other_rows_are_noticed_where_the_extremes_do_not_depend_on_them(df, term):
+    results = pql(
+        "y ~ 1", f"A ~ {term}", df.assign(dose=np.resize([1, 2, 3, 0, 4] + [1, 3] * 10, 200))
+    )
+    with pytest.raises(DataError, match="depends on the other rows"):
+        results.fit().predict({"x": 0.5, "age": 50, "dose": 0})
+
+
+def test_a_column_of_positions_indexes_an_array(df):
+    df, scores = df.assign(stage=np.resize([0, 1, 2], len(df))), np.array([1.0, 5.0, 6.0])
+    results = pql("y ~ scores[stage]", "A ~ 1", df).fit()
+    expected = pql("y ~ score", "A ~ 1", df.assign(score=scores[df.stage])).fit()
+    assert_allclose(results.params, expected.params)
+    assert_allclose(results.predict({"stage": 2.0}), expected.predict({"score": 6}))
+
+
+def test_nan_to_num_keeps_its_rows(df):
+    df = df.assign(x=df.x.where(df.flag))
+    results = pql("y ~ np.nan_to_num(x)", "A ~ 1", df).fit()
+    assert_allclose(results.params, pql("y ~ x", "A ~ 1", df.fillna({"x": 0})).fit().params)
+
+
+def test_a_lookup_of_ids_written_in_the_formula_is_not_saved_without_data(df):
+    df = df.assign(mrn=[f"P{k}" for k in range(len(df))])
+    results = pql("y ~ mrn.map({'P1': 1, 'P2': 1}).fillna(0)", "A ~ 1", df).fit()
+    with pytest.raises(DataError, match="picks out patients"):
+        results.save(io.BytesIO(), remove_data=True)

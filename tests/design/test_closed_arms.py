@@ -69,3 +69,12 @@ def test_known_probabilities_are_matched_by_name(trial, frame):
     assert pql("R2 ~ 1", "A ~ 1", trial, propensity=known).fit().overlap["median"]["drug"] == 0.7
     with pytest.raises(DataError, match="'p_placebo' stands where that of the arm 'drug'"):
         pql("R2 ~ 1", "A ~ 1", trial, propensity=frame({"p_placebo": [0.3] * 200, "p_drug": 0.7}))
+
+
+def test_an_arm_is_closed_after_a_band_of_doses(trial):
+    first = np.resize([10, 30], len(trial))
+    second = np.where(trial.A2 == 1, "stop", np.where(first == 10, "raise", "lower"))
+    df = trial.assign(band=pd.cut(first, [0, 20, 40]), A2=second, R2=trial.R2 + 99 * (first == 30))
+    df["R2"] += 99 * (df.A2 != "stop")
+    results = pql(["~ 1", "R2 ~ 1"], ["band ~ 1", "A2 ~ 1"], df).fit()
+    assert results.stage(2).recommend(df[:2]).tolist() == ["raise", "lower"]
