@@ -16,6 +16,7 @@ SHORTENED = {
     "python -m tests.validation.table1": "--only 3 --reps 2 --jobs 1",
     "python -m tests.validation.coverage": "--only tied --reps 4 --rival-reps 4 --jobs 1",
     "python -m tests.validation.real_studies": "--reps 2 --jobs 1",
+    "python -m tests.validation.links": "--only graded --reps 2 --jobs 1",
     "python -m tests.benchmarks": "small",
 }
 # test_packaging.py runs the first of these, and .ci/run the second.

@@ -26,12 +26,13 @@ class PseudoOutcome:
     def value(self) -> Response:
         """V (batch, rows)."""
         fit, response, values = self.fit, self.fit.response, self.fit.gain(self.policy)
+        reduced = False if fit.bias_reduction is None else fit.bias_reduction.applied
         if self.observed:
             values += response.values
-            return Response(values, response.slopes)
+            return Response(values, response.slopes, reduced)
         values += np.where(fit.stage.eligible, fit.fitted(), response.values)
         kept = ~fit.stage.eligible
-        return Response(values, {t: kept * slope for t, slope in response.slopes.items()})
+        return Response(values, {t: kept * slope for t, slope in response.slopes.items()}, reduced)
 
     def coef_slope(self, left: Array, rows: slice) -> Array:
         """Σ leftᵢ·∂Vᵢ/∂θ' (batch, k, terms), for `left` (batch, k, rows)."""

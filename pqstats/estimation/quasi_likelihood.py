@@ -9,14 +9,14 @@ Biometrika 80) bias-reduced one, which solves the same equations for the respons
 
     Y* = Y + h·(½ − μ) under the logit,   Y* = Y + h/2 under the log,
 
-where h is the leverage of a patient of weight 1. It hands back Y* too, which keeps the mean of
-every group that its main effects tell apart inside the link's range. If a group's mean response
-lies outside it all the same, the group is taken to be at the edge.
+where h is the leverage of a patient of weight 1. Earlier stages then take it too, since that
+group's pseudo-outcomes lie next to the edge of the link's range. A group whose mean pseudo-outcome
+lies so far past the edge that even this has no solution is taken to be at the edge.
 """
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -33,12 +33,26 @@ CONVERGED = 1e-10
 MAX_STEPS = 2000
 # A group's η has a variance of about 1 / its events. Past this, the solution is running away.
 RUNAWAY_VARIANCE = 1e4
-# The group that runs away is the patients whose η moves by this share of the largest move.
-RUNAWAY_SHARE = 0.01
+# Such a group's η moves by about 1 at every step, where a converging one's moves ever less.
+RUNAWAY_MOVE = 0.5
+# Firth's solution gives every group half an event. A fit under this many, even if all patients
+# shared it, is past the edge.
+FEWEST_EVENTS = 0.25
 # Keeps the information invertible where fitted values reach the edge of the range.
 SMALLEST_VARIANCE = 1e-14
 # The search starts from the mean response, kept this far inside the range.
 START_MARGIN = 1e-3
+
+
+class _Newton(NamedTuple):
+    """One step of the search, and the fit that it starts from."""
+
+    mean: Array  # (batch, rows): μ
+    variance: Array  # v(μ)
+    leverage: Array  # h, or 0 without bias reduction
+    step: Array  # (batch, terms)
+    largest_move: Array  # (batch,): δ, the most that the step changes a patient's η
+    runs_away: Array  # (batch,)
 
 
 class QuasiLikelihood(StageModel):
@@ -46,60 +60,63 @@ class QuasiLikelihood(StageModel):
     link: ClassVar[Link]
 
     def fit(self, response: Response) -> StageFit:
-        x, link, prior = self.stage.x, self.link, self.normal
+        link, prior = self.link, self.normal
         y = np.broadcast_to(response.values, prior.row_weight.shape)
-        mean = dot(prior.row_weight, y) / prior.total
-        mean = np.clip(mean, START_MARGIN, link.highest - START_MARGIN)
-        start = self._constant(link.linear(mean))
-        ridge = (prior.ridge * link.variance(mean))[:, None]
-        penalty = ridge[..., None] * np.eye(self.stage.n_terms)
-        fallback = 0.0 if self.fallback is None else self.fallback
-        coef, is_reduced = start.copy(), np.zeros(len(start), dtype=bool)
-        is_counted, leverage = prior.row_weight > 0, np.zeros(())
+        overall = dot(prior.row_weight, y) / prior.total
+        overall = np.clip(overall, START_MARGIN, link.highest - START_MARGIN)
+        start, ridge = self._constant(link.linear(overall)), prior.ridge * link.variance(overall)
+        coef, is_reduced = start.copy(), np.zeros(len(start), dtype=bool) | response.bias_reduced
         for _ in range(MAX_STEPS):
-            mean = link.mean(vecmat(coef, x))
-            variance = np.maximum(link.variance(mean), SMALLEST_VARIANCE)
-            curvature = prior.row_weight * variance
-            information, adjusted = gram(x, curvature) + penalty, y
-            if is_reduced.any():
-                leverage = np.einsum("bir,bir->br", np.linalg.solve(information, x), x)
-                leverage *= variance * is_reduced[:, None]
-                adjusted = y + leverage * (0.5 - mean / link.highest)
-                # Under the logit, Y* is as if each patient were seen 1 + h times.
-                information += gram(x, curvature * leverage / link.highest)
-            score = vecmat(prior.row_weight * (adjusted - mean), transpose(x))
-            score -= ridge * (coef - fallback)
-            step = np.linalg.solve(information, score[..., None])[..., 0]
-            moves = vecmat(step, x) * is_counted
-            largest = np.abs(moves).max(axis=1)
-            if largest.max() <= CONVERGED:
+            newton = self._newton(coef, y, ridge, is_reduced)
+            if newton.largest_move.max() <= CONVERGED:
                 break
-            # A step of 1 + ln δ in place of δ > 1 cannot overshoot, as |dv/dη| ≤ v.
-            longest = np.maximum(largest, 1.0)
-            coef += step * ((1 + np.log(longest)) / longest)[:, None]
-            is_running = (largest**2 > RUNAWAY_VARIANCE * dot(step, score)) & (largest > 0.5)
-            if is_running.any():
-                is_away = np.abs(moves) >= RUNAWAY_SHARE * largest[:, None]
-                is_outside = (is_away & ((y < 0) | (y > link.highest))).any(axis=1)
-                to_edge = is_running & is_reduced & is_outside
-                edge = np.where(moves > 0, link.highest if link.highest < np.inf else y, 0.0)
-                y = np.where(is_away & to_edge[:, None], edge, y)
-                restart = to_edge | (is_running & ~is_reduced)
-                coef[restart], is_reduced = start[restart], is_reduced | is_running
+            # A move of 1 + ln δ in place of δ > 1 cannot overshoot, as |dv/dη| ≤ v.
+            move = np.maximum(newton.largest_move, 1.0)
+            coef += newton.step * ((1 + np.log(move)) / move)[:, None]
+            if is_reduced.any():
+                y = self._held_at_edge(y, newton, is_reduced)
+            runs_away = newton.runs_away & ~is_reduced
+            coef[runs_away], is_reduced = start[runs_away], is_reduced | runs_away
         else:
             raise SolverError(
                 f"Stage {self.index}: the fit under the {link.name} link did not converge. Use "
                 "fewer terms, or merge levels in which the outcome seldom varies."
             )
-        normal = NormalEquations(self.trial, self.index, variance, ridge[:, 0])
-        rotated = matvec(normal.root, matvec(normal.information + penalty, coef + step))
-        fit = QuasiLikelihoodFit(self, Response(adjusted, response.slopes), normal, rotated)
+        normal = NormalEquations(self.trial, self.index, newton.variance, ridge)
+        rotated = np.linalg.solve(transpose(normal.root), (coef + newton.step)[..., None])[..., 0]
+        fit = QuasiLikelihoodFit(self, response, normal, rotated)
         if is_reduced.any():
-            added_variance = leverage * (0.5 - variance / link.highest)
-            fit.bias_reduction = BiasReduction(
-                is_reduced, adjusted - response.values, added_variance
-            )
+            shift = y - response.values + newton.leverage * (0.5 - newton.mean / link.highest)
+            added_variance = newton.leverage * (0.5 - newton.variance / link.highest)
+            fit.bias_reduction = BiasReduction(is_reduced, shift, added_variance)
         return fit
+
+    def _newton(self, coef: Array, y: Array, ridge: Array, is_reduced: Array) -> _Newton:
+        x, link, weight = self.stage.x, self.link, self.normal.row_weight
+        mean = link.mean(vecmat(coef, x))
+        variance, leverage = np.maximum(link.variance(mean), SMALLEST_VARIANCE), np.zeros(())
+        information = gram(x, weight * variance) + ridge[:, None, None] * np.eye(x.shape[1])
+        if is_reduced.any():
+            leverage = np.einsum("bir,bir->br", np.linalg.inv(information) @ x, x)
+            leverage *= variance * is_reduced[:, None]
+            y = y + leverage * (0.5 - mean / link.highest)
+            # Under the logit, Y* is as if each patient were seen 1 + h times.
+            information += gram(x, weight * variance * leverage / link.highest)
+        score = vecmat(weight * (y - mean), transpose(x))
+        if self.fallback is not None:
+            score -= ridge[:, None] * (coef - self.fallback)
+        step = np.linalg.solve(information, score[..., None])[..., 0]
+        move = np.abs(vecmat(step, x) * (weight > 0)).max(axis=1)
+        # Some patient's η has a variance of at least move² / (step'·G·step).
+        runs_away = (move > RUNAWAY_MOVE) & (move**2 > RUNAWAY_VARIANCE * dot(step, score))
+        return _Newton(mean, variance, leverage, step, move, runs_away)
+
+    def _held_at_edge(self, y: Array, newton: _Newton, is_reduced: Array) -> Array:
+        """`y`, with a group that is running past the edge of the range put at the edge."""
+        highest, is_counted = self.link.highest, self.normal.row_weight > 0
+        at_edge = is_counted & (newton.variance * self.normal.total[:, None] < FEWEST_EVENTS)
+        is_past = (at_edge & ((y < 0) | (y > highest))).any(axis=1) & is_reduced
+        return np.where(at_edge & is_past[:, None], newton.mean > highest / 2, y)
 
     def _constant(self, linear: Array) -> Array:
         """The coefficients (batch, terms) that come nearest to giving everyone this η."""
@@ -121,6 +138,10 @@ class QuasiLikelihoodFit(StageFit):
 
     def fitted(self, rows: slice = ALL) -> Array:
         return self.model.link.mean(vecmat(self.coef, self.stage.x[..., rows]))
+
+    def resid(self, rows: slice = ALL) -> Array:
+        resid = super().resid(rows)
+        return resid if self.bias_reduction is None else resid + self.bias_reduction.shift[:, rows]
 
     def fitted_slope(self, left: Array, rows: slice) -> Array:
         slope = self.model.link.variance(self.fitted(rows))

@@ -11,7 +11,7 @@ and `StageFit`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -33,6 +33,7 @@ class Response:
 
     values: Array  # (batch, rows)
     slopes: dict[int, Array | float]  # by stage, its derivative in that stage's reward
+    bias_reduced: Array | bool = False  # (batch,): whether the next stage's fit was
 
     def slope(self, index: int, rows: slice) -> Array | float:
         slope = self.slopes[index]
@@ -41,7 +42,7 @@ class Response:
     def plus(self, index: int, reward: Array | None) -> Response:
         if reward is None:
             return self
-        return Response(self.values + reward, {**self.slopes, index: 1.0})
+        return replace(self, values=self.values + reward, slopes={**self.slopes, index: 1.0})
 
 
 @dataclass
@@ -102,7 +103,7 @@ class StageFit(ABC):
     is_shrunk : bool
         Whether a penalty or a constraint acted.
     bias_reduction : BiasReduction or None
-        Set where `response` is not the one that was given.
+        Set where the equations were solved for a shifted response, which `resid` then includes.
     """
 
     def __init__(

@@ -84,7 +84,7 @@ def overshoot(step: PseudoOutcome, covariances: Array, profiles: slice) -> Array
 def _stage_bound(step: PseudoOutcome, projection: Array, covariances: Array) -> tuple[Array, Array]:
     """P·Σ zᵢbᵢ, and (Σ uᵢbᵢ)·P·(Σ zᵢzᵢ'bᵢ/uᵢ)·P'. The sums are weighted, and run over profiles."""
     choice, metric = step.fit.stage.choice, transpose(projection) @ projection
-    weight = choice.by_profile(step.fit.normal.row_weight)
+    weight = choice.by_profile(step.fit.model.normal.row_weight)
     batch, size, _ = metric.shape
     sum_zb, sum_ub, sum_zzb = np.zeros((batch, size)), np.zeros(batch), np.zeros_like(metric)
     numbers_per_profile = batch * (2 * size + 4 * choice.coding.n_arms**2)

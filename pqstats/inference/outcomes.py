@@ -30,7 +30,10 @@ def pseudo_observation_meat(recursion: Recursion) -> Array | float:
     Without it, a group with no events would have residuals near 0, and so an SE near 0.
     """
     added = [fit.bias_reduction.variance for fit in recursion.fits if fit.bias_reduction]
-    return _meat(recursion, lambda rows: sum(each[:, rows] for each in added)) if added else 0.0
+    if not added:
+        return 0.0
+    largest = np.max(added, axis=0)
+    return _meat(recursion, lambda rows: largest[:, rows])
 
 
 def outcome_weights(recursion: Recursion) -> Iterator[OutcomeWeights]:
@@ -60,7 +63,7 @@ def at_last_stage(trial: Trial, values: Iterable[Array | float], rows: slice = A
     return last
 
 
-def _meat(recursion: Recursion, variance: Callable[[slice], Array | float]) -> Array:
+def _meat(recursion: Recursion, variance: Callable[[slice], Array]) -> Array:
     total = np.zeros(())
     for rows in row_blocks(recursion.fits):
         sd = np.sqrt(variance(rows) * recursion.trial.count[:, rows])
