@@ -2,7 +2,8 @@
 
 **One patient.** Let a rival arm lie d below the best in the unpenalized fit, with SE σ. If that is
 the true gap, the larger of the two estimates exceeds the larger true Q by σ·g(d/σ) on average,
-where g(x) = φ(x) − x·Φ(−x). The true gap may be smaller than it looks, so the *overshoot* is
+where g(x) = φ(x) − x·Φ(−x). The true gap may be smaller than it looks, so we take κ SEs off it.
+The patient's *overshoot* is then
 
     b = Σ over open rivals of σ·g(max(d/σ − κ, 0)).
 
@@ -14,10 +15,11 @@ scale, and P's terms are multiplied by dQ/dη.
 
 **Every contrast.** Σ cᵢbᵢ is linear in the contrast. For any uᵢ > 0, Cauchy and Schwarz give
 
-    (Σ |cᵢ|bᵢ)² ≤ (Σ uᵢbᵢ)·(Σ cᵢ²bᵢ/uᵢ),
+    (Σ |cᵢ|bᵢ)² ≤ (Σ uᵢbᵢ)·(Σ cᵢ²bᵢ/uᵢ) = U²,
 
 a quadratic form in it, which is tight where |cᵢ| is proportional to uᵢ = |P·zᵢ|. So one vector and
-one matrix per stage serve all contrasts, and hold no patient's values.
+one matrix per stage serve all contrasts, and hold no patient's values. `Uncertainty` keeps them
+as `bias_net` and `bias_form`, and turns them into a contrast's allowances B⁺ and B⁻.
 
 The bound and κ are our own: see "The bias allowance" in docs/mathematics.md.
 """
@@ -43,31 +45,33 @@ LARGEST_GAP = 10.0
 def bias_bounds(
     recursion: Recursion, bread: Array, projections: dict[int, Array], covariances: Array
 ) -> tuple[Array, Array]:
-    """The vectors (batch, stages, terms) and the matrices (batch, stages, terms, terms).
+    """The vectors (batch, stages, terms) for Σ cᵢbᵢ, and the matrices (..., terms, terms) for U².
 
     `recursion` is the unpenalized one, with its `bread` (batch, terms, terms). `projections` holds
-    each stage's P, as `sandwich.jacobian` gives it. σ is the largest that any of
-    `covariances` (batch, any number, terms, terms) gives.
+    each stage's P, as `sandwich.jacobian` gives it. `covariances` (batch, 2, terms, terms) are
+    the sandwich and the floor, and σ is the larger that they give.
     """
     trial, vectors, matrices = recursion.trial, [], []
     for stage, projection in projections.items():
-        step, terms = recursion.pseudo_outcomes[stage], trial.slices[stage]
-        effects = slice(terms.start + step.fit.stage.n_main, terms.stop)
-        vector, matrix = _stage_bound(step, projection, covariances[..., effects, effects])
+        maximum, terms = recursion.pseudo_outcomes[stage], trial.slices[stage]
+        effects = slice(terms.start + maximum.fit.stage.n_main, terms.stop)
+        vector, matrix = _stage_bound(maximum, projection, covariances[..., effects, effects])
         # So far these bound the shift in the earlier equations; J⁻¹ turns it into one in θ.
         to_coef = bread[..., : terms.start]
+        # Where lower is better, `sense` is −1: a minimum undershoots.
         vectors.append(trial.sense * matvec(to_coef, vector))
         matrices.append(to_coef @ matrix @ transpose(to_coef))
     return np.stack(vectors, axis=1), np.stack(matrices, axis=1)
 
 
-def overshoot(step: PseudoOutcome, covariances: Array, profiles: slice) -> Array:
+def overshoot(maximum: PseudoOutcome, covariances: Array, profiles: slice) -> Array:
     """b (batch, profiles), given some `covariances` of the stage's effect coefficients."""
-    fit, stage, choice = step.fit, step.fit.stage, step.fit.stage.choice
+    fit, stage, choice = maximum.fit, maximum.fit.stage, maximum.fit.stage.choice
     coding, tailoring = choice.coding, choice.tailoring[..., profiles]
-    maps = coding.pair_lift @ stage.basis[:, None, stage.effects, stage.effects]
+    # From the orthonormal coefficients to each pair of arms' slopes on the tailoring terms.
+    to_pairs = coding.pair_lift @ stage.basis[:, None, stage.effects, stage.effects]
     # These are of half-effects, so d and σ are twice as large.
-    half_se = np.sqrt(choice.variances(maps, covariances, profiles).max(axis=1))
+    half_se = np.sqrt(choice.variances(to_pairs, covariances, profiles).max(axis=1))
     half_gap = np.abs(coding.half_effects(tailoring, fit.params[:, stage.effects]))
 
     effect_terms = sum(each.n_terms - each.n_main for each in fit.trial.stages)
@@ -75,23 +79,27 @@ def overshoot(step: PseudoOutcome, covariances: Array, profiles: slice) -> Array
     x = np.clip(divide(half_gap, half_se) - margin, 0.0, LARGEST_GAP)
     g = np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi) - x * ndtr(-x)
 
-    assert isinstance(step.policy, ProfilePolicy)
-    best = shares(step.policy.weights[..., profiles])
+    assert isinstance(maximum.policy, ProfilePolicy)
+    best = shares(maximum.policy.weights[..., profiles])
+    # A pair counts if it holds the best arm. Tied best arms share that role equally.
     is_rival = (best[:, coding.first] + best[:, coding.second]) * choice.open_pairs[..., profiles]
     return 2 * np.einsum("bpk,bpk,bpk->bk", is_rival, half_se, g)
 
 
-def _stage_bound(step: PseudoOutcome, projection: Array, covariances: Array) -> tuple[Array, Array]:
+def _stage_bound(
+    maximum: PseudoOutcome, projection: Array, covariances: Array
+) -> tuple[Array, Array]:
     """P·Σ zᵢbᵢ, and (Σ uᵢbᵢ)·P·(Σ zᵢzᵢ'bᵢ/uᵢ)·P'. The sums are weighted, and run over profiles."""
-    choice, metric = step.fit.stage.choice, transpose(projection) @ projection
-    weight = choice.by_profile(step.fit.model.normal.row_weight)
-    batch, size, _ = metric.shape
-    sum_zb, sum_ub, sum_zzb = np.zeros((batch, size)), np.zeros(batch), np.zeros_like(metric)
+    choice = maximum.fit.stage.choice
+    gram = transpose(projection) @ projection  # uᵢ² = zᵢ'·P'P·zᵢ
+    weight = choice.by_profile(maximum.fit.model.normal.row_weight)
+    batch, size, _ = gram.shape
+    sum_zb, sum_ub, sum_zzb = np.zeros((batch, size)), np.zeros(batch), np.zeros_like(gram)
     numbers_per_profile = batch * (2 * size + 4 * choice.coding.n_arms**2)
     for profiles in blocks(choice.n_profiles, numbers_per_profile):
-        b = weight[:, profiles] * overshoot(step, covariances, profiles)
+        b = weight[:, profiles] * overshoot(maximum, covariances, profiles)
         z = transpose(choice.tailoring_basis) @ choice.tailoring[..., profiles]
-        u = np.sqrt(np.abs(np.einsum("bik,bik->bk", metric @ z, z)))
+        u = np.sqrt(np.abs(np.einsum("bik,bik->bk", gram @ z, z)))
         sum_zb += matvec(z, b)
         sum_ub += dot(u, b)
         sum_zzb += (z * divide(b, u)[:, None]) @ transpose(z)

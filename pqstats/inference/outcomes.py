@@ -1,8 +1,10 @@
 """How the estimates depend on each patient's final outcome Y.
 
-To first order a contrast is Σ aᵢ·Yᵢ, with aᵢ = contrast'·J⁻¹·∂sᵢ/∂Yᵢ. The small-sample guard needs
-two things from that: the floor Σ aᵢ²·σᵢ², and the degrees of freedom of satterthwaite.py. The
-variance σᵢ² and the leverage are those of the last stage for which patient i was eligible.
+Y is the last stage's reward; earlier rewards are held fixed. To first order a contrast is Σ aᵢ·Yᵢ,
+with aᵢ = contrast'·J⁻¹·∂sᵢ/∂Yᵢ, for the J and the stacked scores sᵢ of sandwich.py. The
+small-sample guard needs two things from that: the floor F = Σ aᵢ²·σᵢ², and the degrees of freedom ν
+of satterthwaite.py. The residual variance σᵢ² and the leverage hᵢ are those of the last stage for
+which patient i was eligible. See "The small-sample guard" in docs/mathematics.md.
 """
 
 from __future__ import annotations
@@ -20,12 +22,12 @@ from pqstats.inference.satterthwaite import OutcomeWeights
 
 
 def floor_meat(recursion: Recursion) -> Array:
-    """Σ σᵢ²·(∂sᵢ/∂Yᵢ)(∂sᵢ/∂Yᵢ)', as (batch, terms, terms)."""
+    """Σ σᵢ²·(∂sᵢ/∂Yᵢ)(∂sᵢ/∂Yᵢ)', as (batch, terms, terms): the meat whose sandwich is F."""
     return _meat(recursion, partial(outcome_variance, recursion))
 
 
 def pseudo_observation_meat(recursion: Recursion) -> Array | float:
-    """The same for the variance that bias reduction adds.
+    """As `floor_meat`, with the variance that a link's bias reduction adds in place of σᵢ².
 
     Without it, a group with no events would have residuals near 0, and so an SE near 0.
     """
@@ -37,7 +39,7 @@ def pseudo_observation_meat(recursion: Recursion) -> Array | float:
 
 
 def outcome_weights(recursion: Recursion) -> Iterator[OutcomeWeights]:
-    """∂sᵢ/∂Yᵢ, for each block of rows in turn."""
+    """What ν needs, for each block of rows in turn: ∂sᵢ/∂Yᵢ, the counts and 1/(1 − hᵢ)."""
     trial = recursion.trial
     for rows in row_blocks(recursion.fits):
         inflated = inflation(outcome_leverage(recursion, rows))

@@ -1,18 +1,22 @@
 """The sandwich covariance of all stages' coefficients.
 
-The stages' equations Uₜ(θ) = Σ sₜᵢ = 0 form one system, whose solution has the covariance
+Stage t solves Uₜ(θ) = Σᵢ sₜᵢ = 0, where sₜᵢ is patient i's score (estimation/stage_model.py) and θ
+stacks all stages' coefficients. Stage 0 comes first: its one coefficient is the regime's value.
+Together they form one system, whose solution has the covariance
 
     J⁻¹·M·J⁻ᵀ,   with J = −∂U/∂θ' and M the meat (Stefanski and Boos, 2002, Am. Stat. 56).
 
-J is block upper triangular. Its diagonal holds each stage's information. Above that, an earlier
-stage s depends on a later stage t through the pseudo-outcome Vₜ:
+J⁻¹ is the `bread`, and estimation/meat.py makes M. J is block upper triangular. Its diagonal holds
+each stage's information. Above that, an earlier stage k depends on a later stage t through the
+pseudo-outcome Vₜ:
 
-    Jₛₜ = −Σᵢ (∂sₛᵢ/∂Vₜᵢ)·(∂Vₜᵢ/∂θₜ').
+    Jₖₜ = −Σᵢ (∂sₖᵢ/∂Vₜᵢ)·(∂Vₜᵢ/∂θₜ').
 
 The penalty's curvature, Σ in Theorem 3 of the paper, is left out of J.
 
-Several recursions of one trial are treated together, as they share most of the work. Matrices are
-(recursions, batch, terms, terms), over all stages' terms, on the stages' orthonormal columns.
+A trial's recursions (the reported one, hard-max and the optimistic one) are treated together, as
+they share most of the work; `hard_max` is that one's position. Matrices are (recursions, batch,
+terms, terms), over all stages' terms, on the stages' orthonormal columns.
 """
 
 from __future__ import annotations
@@ -32,8 +36,8 @@ from pqstats.inference.outcomes import pseudo_observation_meat
 def jacobian(recursions: Sequence[Recursion], hard_max: int) -> tuple[Array, dict[int, Array]]:
     """J and, for bias.py, each stage's P (batch, terms before it, tailoring terms).
 
-    P is the slope of the earlier equations in a shift of the best arm's linear predictor along
-    each orthonormal tailoring term, in recursion number `hard_max`.
+    P = Σ (∂sᵢ/∂Vᵢ)·zᵢ' is how the earlier equations move when the hard-max V moves along each
+    orthonormal tailoring term z. It is made here since it needs the same ∂s/∂V as J.
     """
     trial = recursions[0].trial
     size = trial.slices[-1].stop
@@ -48,35 +52,36 @@ def jacobian(recursions: Sequence[Recursion], hard_max: int) -> tuple[Array, dic
             pseudo_outcome = recursion.pseudo_outcomes[t]
             matrix[:, : terms.start, terms] -= pseudo_outcome.coef_slope(slopes, rows)
         tailoring = stage.choice.on_rows(stage.choice.tailoring, rows)
-        step = recursions[hard_max].pseudo_outcomes[t]
-        moments = slopes @ transpose(tailoring * step.fit.link_slope(step.policy, rows)[:, None])
+        maximum = recursions[hard_max].pseudo_outcomes[t]
+        link_slope = maximum.fit.link_slope(maximum.policy, rows)
+        moments = slopes @ transpose(tailoring * link_slope[:, None])
         projections[t] = projections.get(t, 0.0) + moments @ stage.choice.tailoring_basis
     return matrices, projections
 
 
 def covariances(
-    recursions: Sequence[Recursion], bread: Array, cov_type: str, hard_max: int, stressed: bool
+    recursions: Sequence[Recursion], bread: Array, cov_type: str, hard_max: int, leveraged: bool
 ) -> Array:
     """J⁻¹·M·J⁻ᵀ for each recursion.
 
-    If `stressed`, recursion number `hard_max` gets a second one at the end, with extra weight
-    on rows of high leverage: the L of guard.py.
+    If `leveraged`, the L of guard.py follows them: hard-max's again, with extra weight on rows
+    of high leverage.
     """
     nuisances = recursions[0].trial.nuisances
     influence = np.concatenate([model.influence for model in nuisances]) if nuisances else None
     systems = [System(recursion.fits, _nuisance_slope(recursion)) for recursion in recursions]
-    if stressed:
+    if leveraged:
         systems.append(replace(systems[hard_max], stress_leverage=True))
         bread = np.concatenate([bread, bread[[hard_max]]])
-    middle = meat(systems, cov_type, influence) + pseudo_observation_meat(recursions[hard_max])
-    return bread @ middle @ transpose(bread)
+    meats = meat(systems, cov_type, influence) + pseudo_observation_meat(recursions[hard_max])
+    return bread @ meats @ transpose(bread)
 
 
 def _earlier_score_slopes(recursion: Recursion) -> Iterator[tuple[slice, int, Array]]:
-    """Yield a block of rows, a stage t, and ∂sₛ/∂Vₜ (batch, terms before t, rows) for all s < t.
+    """Yield a block of rows, a stage t, and ∂sₖ/∂Vₜ (batch, terms before t, rows) for all k < t.
 
-    A row's slope is that of all its patients. It does not depend on the estimates, so it serves
-    every recursion. The array is overwritten at the next step.
+    A row may stand for several patients, and its slope is their sum. It does not depend on the
+    estimates, so it serves every recursion. The array is overwritten at the next step.
     """
     trial = recursion.trial
     for rows in row_blocks(recursion.fits):
@@ -87,11 +92,15 @@ def _earlier_score_slopes(recursion: Recursion) -> Iterator[tuple[slice, int, Ar
             previous = trial.slices[stage - 1]
             recursion.fits[stage - 1].score_slopes(rows, count, out=slopes[:, previous])
             yield rows, stage, slopes[:, : previous.stop]
+            # The chain rule, for the next stage: ∂s/∂Vₜ₊₁ = (∂s/∂Vₜ)·(∂Vₜ/∂Yₜ).
             pseudo_outcome.times_response_slope(slopes[:, : previous.stop], rows)
 
 
 def _nuisance_slope(recursion: Recursion) -> Array | None:
-    """∂U/∂γ' = Σ sᵢ·(∂ ln wᵢ/∂γ'), over the parameters γ of all probability models."""
+    """∂U/∂γ' = Σ sᵢ·(∂ ln wᵢ/∂γ'), over the parameters γ of all probability models.
+
+    Those models give the weights wᵢ. A trial that has any is fitted alone, in a batch of one.
+    """
     trial, slopes = recursion.trial, []
     for nuisance in trial.nuisances:
         slopes.append(np.zeros((trial.slices[-1].stop, len(nuisance.influence))))
