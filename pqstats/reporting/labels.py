@@ -11,35 +11,55 @@ import pandas as pd
 
 from pqstats.errors import listing
 
+# C(x, ...) and Q("x") only say how to read x, so its label stands for the whole call.
+WRAPPED = re.compile(r"""(?:C\()?Q\(["'](.*?)["']\)(?:,.*\)|\))?|C\((\w+)(?:,.*)?\)""")
+# A name in an expression that is no function, module, attribute, keyword argument or string.
+VARIABLE = re.compile(r"""(?<![\w."'])[^\W\d]\w*(?![\w.("']|=[^=])""")
+
 
 def factors_of(name: str) -> list[str]:
     """Split a coefficient's name at the colons that lie outside brackets."""
-    depths = accumulate((char in "([") - (char in ")]") for char in name)
-    colons = [k for k, depth in enumerate(depths) if name[k] == ":" and not depth]
+    colons = [k for k, depth in enumerate(_depths(name)) if name[k] == ":" and not depth]
     return [name[start + 1 : stop] for start, stop in zip([-1, *colons], [*colons, len(name)])]
+
+
+def term_key(name: str) -> tuple[str, ...]:
+    """What two spellings of a coefficient share, such as A2:O1 and O1:A2."""
+    return tuple(sorted(factors_of(name)))
 
 
 def relabel(names: list[str], labels: Any) -> list[str]:
     """Rename coefficients by a list, or by a mapping from whole names, factors or variables."""
+    if isinstance(labels, pd.Series) and not pd.api.types.is_integer_dtype(labels.index):
+        labels = labels.to_dict()
     if not isinstance(labels, Mapping):
-        if not pd.api.types.is_list_like(labels) or len(labels) != len(names):
+        if not pd.api.types.is_list_like(labels, allow_sets=False) or len(labels) != len(names):
             raise ValueError(
                 "labels must map terms to their labels, and xname must list a name for each of "
                 f"the {len(names)} coefficients; got {labels!r}."
             )
         return list(map(str, labels))
-    known = set(names)
+    keys = {term_key(str(key)): key for key in labels}
+    unused = dict.fromkeys(labels)
+
+    def label(name: str, otherwise: str) -> str:
+        if (key := keys.get(term_key(name))) is None:
+            return otherwise
+        unused.pop(key, None)
+        return str(labels[key])
 
     def renamed(factor: str) -> str:
-        variable = re.sub(r"\[.*\]$", "", factor)
-        known.update([factor, variable])
-        level = factor.removeprefix(variable)
-        return str(labels.get(factor, f"{labels.get(variable, variable)}{level}"))
+        expression, level = _split_level(factor)
+        if wrapped := WRAPPED.fullmatch(expression):
+            by_variable = label(wrapped[1] or wrapped[2], expression)
+        else:
+            by_variable = VARIABLE.sub(lambda name: label(name[0], name[0]), expression)
+        return label(factor, label(expression, by_variable) + level)
 
-    shown = [str(labels.get(name, ":".join(map(renamed, factors_of(name))))) for name in names]
-    if unknown := [key for key in labels if key not in known]:
+    shown = [label(name, ":".join(map(renamed, factors_of(name)))) for name in names]
+    if unused:
         raise ValueError(
-            f"labels names {listing(unknown)}, which no term has. Use a term, or a variable of "
+            f"labels names {listing(unused)}, which no term has. Use a term, or a variable of "
             f"one: {listing(dict.fromkeys(names), 12)}."
         )
     return shown
@@ -64,3 +84,15 @@ def profile_labels(table: pd.DataFrame, n_variables: int) -> list[str]:
     if "contrast" not in table.columns[n_variables:]:
         return labels
     return [f"{contrast}: {label}" for contrast, label in zip(table["contrast"], labels)]
+
+
+def _depths(name: str) -> list[int]:
+    """How many brackets are open after each character."""
+    return list(accumulate((char in "([") - (char in ")]") for char in name))
+
+
+def _split_level(factor: str) -> tuple[str, str]:
+    """A factor's expression, and the level in square brackets after it, if any."""
+    starts = (k for k, depth in enumerate(_depths(factor)) if factor[k] == "[" and depth == 1)
+    start = next(starts, len(factor))
+    return factor[:start], factor[start:]

@@ -48,13 +48,15 @@ def document_part(
     lines += [rf"\noindent {escape(title)}\par\medskip"] * bool(title)
     lines += [line for panel in panels for line in _table(panel)]
     lines += [*(rf"\noindent {escape(note)}\par" for note in notes), r"\endgroup"]
+    # Outside a float, nothing else would set the table off from the text around it.
+    skip = r"\par\addvspace{\bigskipamount}"
     if caption is None:
-        return "\n".join(lines)
+        return "\n".join([skip, *lines, skip])
     heading = rf"\caption{{{escape(caption)}}}" + rf"\label{{{label}}}" * (label is not None)
     if long:
         # A float cannot break, so this tells \caption what it would learn from one.
         heading = rf"\begingroup\expandafter\def\csname @captype\endcsname{{table}}{heading}"
-        return "\n".join([r"\par" + heading + r"\endgroup\nopagebreak\smallskip", *lines])
+        return "\n".join([skip, heading + r"\endgroup\nopagebreak\smallskip", *lines, skip])
     return "\n".join([r"\begin{table}[htbp]", heading + r"\smallskip", *lines, r"\end{table}"])
 
 

@@ -8,6 +8,7 @@ import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -222,6 +223,46 @@ def test_compare_gives_an_interaction_one_row(trial):
     shown = [float(cell.strip("*")) for cell in line.split()[1:]]
     assert_allclose(shown, [ours.params["A2:O1"], theirs.params["O1:A2"]], atol=0.0005)
     assert table.as_frame().term.nunique() == 5
+
+
+def test_compare_keeps_stages_together_and_gives_each_row_its_digits(trial):
+    trial = trial.assign(large=1000 * trial.x)
+    small = pql(["~ 1", "R2 ~ 1"], ["A1 ~ 1", "A2 ~ 1"], trial).fit()
+    full = pql(["~ O1", "R2 ~ large"], ["A1 ~ 1", "A2 ~ 1"], trial).fit()
+    lines = [line.split() for line in str(pqstats.compare([small, full])).splitlines()]
+    rows = {name: cells for name, *cells in filter(None, lines) if name.startswith("stage")}
+    assert [name[5] for name in rows] == list("111222")
+    for name, (*_, cell) in rows.items():
+        assert abs(float(cell.strip("*")) - full.params[name]) <= full.bse[name] / 20
+        assert len(cell.strip("*").split(".")[1]) <= 2 or name == "stage2.large"
+    with pytest.raises(ValueError, match=r"what fit\(\) returns"):
+        pqstats.compare([small, small.model])
+
+
+def test_a_series_of_labels_goes_by_name_and_a_set_is_refused(trial):
+    fit = pql("R2 ~ O1", "A2 ~ 1", trial).fit()
+    labels = pd.Series({"A2": "Arm", "Intercept": "Mean", "O1": "Baseline"})
+    assert list(fit.summary(labels=labels).as_frame().label) == ["Mean", "Baseline", "Arm"]
+    assert list(fit.summary(xname=pd.Series(list("abc"))).as_frame().label) == list("abc")
+    with pytest.raises(ValueError, match="labels must map"):
+        fit.summary(labels=set(labels))
+
+
+@pytest.mark.parametrize(
+    "main, labels, expected",
+    [
+        ("C(O1)", {"O1": "Worse"}, "Worse[T.1]"),
+        ("C(O1, levels=[1, -1])", {"O1": "Worse"}, "Worse[T.-1]"),
+        ("C(Q('O1'))", {"O1": "Worse"}, "Worse[T.1]"),
+        ("Q('x')", {"x": "Age"}, "Age"),
+        ("np.exp(x)", {"x": "Age"}, "np.exp(Age)"),
+        ("I(x * O1)", {"x": "O1", "O1": "Worse"}, "I(O1 * Worse)"),
+        ("x:O1", {"O1:x": "Both"}, "Both"),
+    ],
+)
+def test_a_variable_is_relabelled_however_the_formula_wraps_it(trial, main, labels, expected):
+    summary = pql(f"R2 ~ {main}", "A2 ~ 1", trial).fit().summary(labels=labels)
+    assert list(summary.as_frame().label) == ["Intercept", expected, "A2"]
 
 
 def test_stars_follow_our_p_values():
