@@ -158,6 +158,7 @@ class Column:
         kind = self.type.kind
         if self.labels is None:
             is_whole = self.type.dtype == "int64" and (self.values % 1 == 0).all()
+            is_whole = is_whole and np.abs(self.values).max(initial=0) < 2**63
             is_narrow = self.type.dtype in ("float16", "float32")
             return pd.Series(self.values, dtype=self.type.dtype if is_whole or is_narrow else float)
         if kind == "categories":

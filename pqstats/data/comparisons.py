@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pqstats.data.columns import Column
-from pqstats.data.text import MOST_CHECKED, folded, is_digits, quoted
+from pqstats.data.text import MISSING, MOST_CHECKED, folded, is_digits, quoted
 from pqstats.errors import DataError, listing
 
 
@@ -23,7 +23,7 @@ def check_comparison(column: Column, values: list[Any], is_match: bool) -> str:
     if not len(column.values) or (column.missing is not None and column.missing.all()):
         # An empty column has no type to go by, and its gaps are reported as such.
         return "labels"
-    if any(pd.isna(value) is True for value in values):
+    if any(x in MISSING if isinstance(x, str) else pd.isna(x) is True for x in values):
         raise DataError(
             f"{column.name!r} is compared with a missing value, which nothing equals. Write "
             f"{quoted(column.name)}.isna()."
@@ -41,6 +41,9 @@ def check_comparison(column: Column, values: list[Any], is_match: bool) -> str:
     if kind == "text" and any(isinstance(value, str) or value in held for value in values):
         if is_match:
             _check_spelling(column, [value for value in values if value not in held], len(values))
+        elif meaning == "numbers":
+            # As text, "10" ranks below "9".
+            _refuse(column, [value for value in values if isinstance(value, str)], "numbers")
         return "labels"
     if meaning == "numbers":
         _refuse(column, [x for x in values if not isinstance(x, Real | np.bool_)], "numbers")

@@ -16,6 +16,7 @@ from pqstats.data.expressions import Expression, resolve
 from pqstats.data.factors import Factor, is_elementwise, learn
 from pqstats.data.spelling import STRING, quote_backticks, with_python_spelling
 from pqstats.data.table import Subset, Table
+from pqstats.data.text import quoted, value_of
 from pqstats.errors import DataError, listing
 
 _WORDS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not ", "!": " not "}
@@ -60,7 +61,14 @@ class Condition:
         known = ~self.test.missing(rows.table) & (rows.mask if self.by_row else True)
         if not known.any():
             return np.full(rows.size, UNKNOWN, dtype=np.int8)
-        values = Factor(self.test).evaluate(Subset(rows.table, known)).values
+        tested = Subset(rows.table, known)
+        labels = tested[self.columns[0]].labels if self.test.code is None else None
+        if words := [x for x in labels or () if isinstance(value_of(x), str)]:
+            raise DataError(
+                f"{self.text!r} is not true or false: it holds {listing(words, 3)}. Write a "
+                f"comparison, such as {quoted(self.columns[0])} == {listing(words[-1:])}."
+            )
+        values = Factor(self.test).evaluate(tested).values
         if values.ndim > 1 or not ((values == 0) | (values == 1)).all():
             raise DataError(
                 f"{self.text!r} is not true or false: it holds "

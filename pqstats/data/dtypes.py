@@ -40,7 +40,7 @@ def read_column(name: str, data: Any, known: ColumnType | None = None) -> Column
         )
     if dtype.kind in "iuf":
         return _numbers(name, data, known)
-    if pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(data) != "string":
+    if dtype.kind == "O" and pd.api.types.infer_dtype(data) != "string":
         data = np.fromiter((_python_value(name, value) for value in data), object, len(data))
     codes, distinct = pd.factorize(data)
     labels = [_python_value(name, label) for label in distinct.tolist()]
@@ -78,11 +78,14 @@ def _numbers(name: str, data: Any, known: ColumnType | None) -> Column:
         found = ColumnType(dtype=dtype.name)
     if isinstance(data, np.ndarray) or not data.isna().any():
         values = np.asarray(data, dtype=float if dtype.kind == "f" else np.int64)
+        is_inexact = dtype.kind == "u" and (values < 0).any()
     else:
         values = data.to_numpy(float, na_value=np.nan)
-        if found is INTEGERS and (np.abs(values) > LARGEST_EXACT).any():
-            codes, distinct = pd.factorize(data, sort=True)
-            return Column(name, codes, distinct.tolist(), known or found)
+        is_inexact = found is INTEGERS and (np.abs(values) > LARGEST_EXACT).any()
+    if is_inexact:
+        # Whole numbers that the array has wrapped or rounded, such as hashed IDs, stay labels.
+        codes, distinct = pd.factorize(data, sort=True)
+        return Column(name, codes, distinct.tolist(), known or found)
     if known is not None and known.dtype != found.dtype:
         if found.dtype in ("float16", "float32"):
             # The number that was typed is the shortest one that the narrow float prints as.

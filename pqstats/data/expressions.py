@@ -141,7 +141,7 @@ class _Resolver(ast.NodeTransformer):
             case ast.Name():
                 name = self._input_name(node)
                 return [] if name is None or name in self._tested else [[name]]
-            case ast.Call(ast.Attribute(column, "fillna")):
+            case ast.Call(ast.Attribute(column, "fillna" | "combine_first")):
                 # A call, such as x.mean(), can have a value where its column has none.
                 parts = [*node.args, *(keyword.value for keyword in node.keywords)]
                 fills = [g for x in parts if not isinstance(x, ast.Call) for g in self.needs(x)]
@@ -166,9 +166,13 @@ class _Resolver(ast.NodeTransformer):
             case ast.Call(ast.Attribute(operand, method), [other]) if method in COMPARING_METHODS:
                 operator = {"isin": ast.In, "eq": ast.Eq, "ne": ast.NotEq}[method]()
                 return self._comparison(operand, operator, other)
-            case ast.Call(ast.Attribute(operand, "fillna") as method, arguments):
-                is_label = any(isinstance(self._constant(fill), str) for fill in arguments)
-                method.value = self._read(operand, "labels" if is_label else "values")
+            case ast.Call(ast.Attribute(operand, "fillna" | "combine_first") as method, arguments):
+                fills = {type(self._constant(fill)) for fill in arguments}
+                if fills & {int, float}:
+                    method.value = self._counted(operand)
+                else:
+                    is_label = any(issubclass(fill, str) for fill in fills)
+                    method.value = self._read(operand, "labels" if is_label else "values")
                 self.handles_gaps = True
                 return self._with_arguments(node)
         return self.generic_visit(node)
@@ -302,6 +306,8 @@ class _Resolver(ast.NodeTransformer):
         """The value of a literal or of a caller's variable."""
         if isinstance(node, ast.Name) and node.id not in self._table:
             return self._namespace.get(node.id, _UNKNOWN)
+        if ast.unparse(node) in ("np.nan", "pd.NA"):
+            return None
         try:
             return ast.literal_eval(node)
         except ValueError:

@@ -266,10 +266,36 @@ def test_a_column_of_positions_indexes_an_array(df):
     assert_allclose(results.predict({"stage": 2.0}), expected.predict({"score": 6}))
 
 
-def test_nan_to_num_keeps_its_rows(df):
-    df = df.assign(x=df.x.where(df.flag))
-    results = pql("y ~ np.nan_to_num(x)", "A ~ 1", df).fit()
+@pytest.mark.parametrize("term", ["np.nan_to_num(x)", "x.combine_first(zero)", "high.fillna(0)"])
+def test_a_term_that_fills_gaps_keeps_its_rows(df, term):
+    high = (df.x > 0).astype(object).where(df.flag)
+    df = df.assign(high=high, x=high.astype(float), zero=0)
+    results = pql(f"y ~ {term}", "A ~ 1", df).fit()
     assert_allclose(results.params, pql("y ~ x", "A ~ 1", df.fillna({"x": 0})).fit().params)
+
+
+@pytest.mark.parametrize(
+    ("values", "condition", "message", "remedy"),
+    [
+        (["1", "5", "10"], "v >= '5'", "it holds numbers", "v >= 5"),
+        (["", "a", "b"], "v != ''", r"v\.isna\(\)", "not v.isna()"),
+        ([np.nan, 1, 2], "v != np.nan", r"v\.isna\(\)", "not v.isna()"),
+        (["no", "yes", "yes"], "v", "v == 'yes'", "v == 'yes'"),
+        (np.array([0, 2**63, 2**64 - 1], "uint64"), "v < 0", "no row meets", "v > 0"),
+    ],
+)
+def test_a_condition_that_cannot_mean_what_it_says(df, values, condition, message, remedy):
+    df = df.assign(v=np.resize(values, len(df)))
+    with pytest.raises(DataError, match=message):
+        pql("y ~ x", "A ~ 1", df, eligible=condition).fit()
+    results = pql("y ~ x", "A ~ 1", df, eligible=remedy).fit()
+    assert_allclose(results.params, pql("y ~ x", "A ~ 1", df.drop(df.index[::3])).fit().params)
+
+
+def test_an_arrow_column_of_lists_is_refused(df):
+    lists = pd.array([[1]] * len(df), dtype=pd.ArrowDtype(pa.list_(pa.int64())))
+    with pytest.raises(DataError, match="holds list values"):
+        pql("y ~ x", "A ~ 1", df.assign(x=lists))
 
 
 def test_a_lookup_of_ids_written_in_the_formula_is_not_saved_without_data(df):
