@@ -93,10 +93,9 @@ class Expression:
 
 def missing_any(expressions: Collection[Expression], table: Table) -> Array:
     """The rows for which some expression has no value."""
-    gaps = table.missing(name for e in expressions if e.needs is None for name in e.columns)
+    gaps = np.zeros(len(table), dtype=bool)
     for expression in expressions:
-        if expression.needs is not None:
-            gaps |= expression.missing(table)
+        gaps |= expression.missing(table)
     return gaps
 
 
@@ -148,10 +147,11 @@ class _Resolver(ast.NodeTransformer):
                 return [first + second for first in self.needs(column) for second in fills]
         return [group for part in ast.iter_child_nodes(node) for group in self.needs(part)]
 
+    def visit(self, node: ast.AST) -> Any:
+        return self._read(node, "values")
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node:
-            case ast.Call(ast.Name("Q"), [ast.Constant(name)]):
-                return self._input(str(name), "values")
             case ast.Call(ast.Name(called)):
                 return self._function(called, node)
             case ast.Call(ast.Attribute(operand, method), []) | ast.Call(
@@ -178,8 +178,6 @@ class _Resolver(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if (name := self._column_name(node)) is not None:
-            return self._input(name, "values")
         if isinstance(node.value, ast.Name):
             owner = node.value.id
             module = self._namespace.get(owner, PROVIDED.get(owner))
@@ -187,10 +185,8 @@ class _Resolver(ast.NodeTransformer):
                 self.variables.update({owner: module} if owner in self._namespace else {})
                 return node
         node.value = self._read(node.value, "raw" if node.attr in ON_LABELS else "values")
-        if node.attr == "codes":
-            # A Categorical's codes are int8, which overflows.
-            return _call("_number", node)
-        return node
+        # A Categorical's codes are int8, which overflows.
+        return _call("_number", node) if node.attr == "codes" else node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         # A column of positions must stay integers.
@@ -235,8 +231,6 @@ class _Resolver(ast.NodeTransformer):
         name = node.id
         if name in self._bound:
             return node
-        if name in self._table:
-            return self._input(name, "values")
         self.seen.append(name)
         if name in self._namespace:
             value = self._namespace[name]
@@ -313,32 +307,31 @@ class _Resolver(ast.NodeTransformer):
         except ValueError:
             return _UNKNOWN
 
-    def _column_name(self, node: ast.expr) -> str | None:
+    def _column_name(self, node: ast.AST) -> str | None:
         """The column that `node` is, by its name, by Q() or by a name with dots, as in R."""
         match node:
             case ast.Call(ast.Name("Q"), [ast.Constant(name)]):
                 return str(name)
             case ast.Name() | ast.Attribute():
-                name = ast.unparse(node)
+                name = node.id if isinstance(node, ast.Name) else ast.unparse(node)
                 return name if name in self._table and name not in self._bound else None
         return None
 
-    def _read(self, node: ast.expr, reading: str) -> ast.expr:
-        name = self._column_name(node)
-        return self.visit(node) if name is None else self._input(name, reading)
+    def _read(self, node: ast.AST, reading: str) -> ast.expr:
+        """A column as the input that is read in this way, or other code with its parts resolved."""
+        if (name := self._column_name(node)) is None:
+            return super().visit(node)
+        if name not in self._table:
+            raise self._table.unknown(name)
+        if (name, reading) not in self.inputs:
+            self.inputs.append((name, reading))
+        return ast.Name(f"_{self.inputs.index((name, reading))}", ast.Load())
 
     def _read_with_gaps(self, node: ast.expr, reading: str) -> ast.expr:
         """Read what the code itself gives a value where it is missing."""
         node, self.handles_gaps = self._read(node, reading), True
         self._tested.update(filter(None, map(self._input_name, ast.walk(node))))
         return node
-
-    def _input(self, name: str, reading: str) -> ast.Name:
-        if name not in self._table:
-            raise self._table.unknown(name)
-        if (name, reading) not in self.inputs:
-            self.inputs.append((name, reading))
-        return ast.Name(f"_{self.inputs.index((name, reading))}", ast.Load())
 
     def _input_name(self, node: ast.AST) -> str | None:
         names = {f"_{index}": name for index, (name, _) in enumerate(self.inputs)}
