@@ -300,7 +300,7 @@ class _Resolver(ast.NodeTransformer):
         """The value of a literal or of a caller's variable."""
         if isinstance(node, ast.Name) and node.id not in self._table:
             return self._namespace.get(node.id, _UNKNOWN)
-        if ast.unparse(node) in ("np.nan", "pd.NA"):
+        if isinstance(node, ast.Attribute) and ast.unparse(node) in ("np.nan", "pd.NA"):
             return None
         try:
             return ast.literal_eval(node)
