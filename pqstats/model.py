@@ -41,6 +41,7 @@ class PQL(SavedModel, StudyModel):
         groups: Any = None,
         propensity: Any = None,
         missing: str = "drop",
+        dropout: str | Sequence[str | None] | None = None,
         maximize: bool = True,
         family: Any = "gaussian",
         eval_env: int | EvalEnvironment | Mapping[str, Any] = 0,
@@ -57,6 +58,7 @@ class PQL(SavedModel, StudyModel):
             groups=groups,
             propensity=propensity,
             missing=missing,
+            dropout=dropout,
             maximize=check_flag("maximize", maximize),
             family=family,
         )
@@ -207,6 +209,7 @@ def pql(
     groups: Any = None,
     propensity: Any = None,
     missing: str = "drop",
+    dropout: str | Sequence[str | None] | None = None,
     maximize: bool = True,
     family: Any = "gaussian",
     eval_env: int | EvalEnvironment | Mapping[str, Any] = 0,
@@ -243,6 +246,9 @@ def pql(
     missing : {"drop", "raise", "ipw"}
         Leave incomplete rows out with a warning, refuse them, or reweight the complete rows
         from the history before each gap.
+    dropout : str or list, optional
+        With ``missing="ipw"``, your own terms for the logit of staying, such as ``"~ x + z"``:
+        one formula, or one per stage. They may read columns that the Q-functions do not.
     maximize : bool
         False where a lower outcome is better. Output stays on the outcome's own scale.
     family : {"gaussian", "binomial", "poisson"} or statsmodels family
@@ -284,6 +290,7 @@ def pql(
         groups=groups,
         propensity=propensity,
         missing=missing,
+        dropout=dropout,
         maximize=maximize,
         family=family,
         eval_env=_namespace(eval_env),

@@ -50,10 +50,13 @@ def make_spec(
     groups: Any,
     propensity: Any,
     missing: str,
+    dropout: Any,
     maximize: bool,
     family: Any,
 ) -> Spec:
     check_choice("missing", missing, MISSING_RULES)
+    if dropout is not None and missing != "ipw":
+        raise ValueError("dropout is the model that missing='ipw' fits. Pass missing='ipw' too.")
     if not isinstance(maximize, bool | np.bool_):
         raise ValueError(f"maximize must be True or False, not {listing([maximize])}.")
     formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
@@ -67,9 +70,10 @@ def make_spec(
         per_stage("eligible", eligible, count),
         per_stage("available", available, count),
         per_stage("propensity", propensity, count),
+        [dropout] * count if isinstance(dropout, str) else per_stage("dropout", dropout, count),
     )
     stages = []
-    for index, (who, arms, chances) in enumerate(options):
+    for index, (who, arms, chances, staying) in enumerate(options):
         place = f"stage {index + 1}"
         with located(place.capitalize()):
             with with_python_spelling([formulas[index], treats[index]], table.names):
@@ -78,6 +82,7 @@ def make_spec(
             stage.eligible = read_condition(f"{place} eligible", who, table, namespace)
             _set_available(stage, arms, table, namespace)
             _set_propensity(stage, f"{place} propensity", chances, table, namespace)
+            _set_dropout(stage, staying, table, namespace)
         stages.append(stage)
     check_time_order(stages)
     return Spec(
@@ -161,6 +166,20 @@ def _set_propensity(stage: StageSpec, name: str, value: Any, table: Table, names
             "propensity must be a formula such as '~ x', or known probabilities with a number or "
             "column for every arm, such as {'a': 0.25, 'b': 0.75}."
         )
+
+
+def _set_dropout(stage: StageSpec, value: Any, table: Table, namespace: Any) -> None:
+    if value is None:
+        return
+    if not (isinstance(value, str) and value.lstrip().startswith("~")):
+        raise DataError(
+            f"dropout must be a formula with nothing left of ~, such as '~ x + z'; got "
+            f"{listing([value])}. Who stayed is read from the missing values."
+        )
+    with with_python_spelling([value], table.names):
+        stage.dropout = parse_model(value, [])[1]
+        names = factor_names(stage.dropout)
+        stage.dropout_expressions = {name: resolve(name, table, namespace) for name in names}
 
 
 def _by_arm(frame: Any, treatment: Column) -> dict[Any, Any] | list[Any]:

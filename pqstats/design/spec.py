@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pqstats.data.conditions import Condition
@@ -27,6 +27,9 @@ class StageSpec:
     propensity: list[Term] | None = None
     # Columns of known probabilities, by arm or in the arms' order.
     probabilities: dict[Any, str] | list[str] | None = None
+    dropout: list[Term] | None = None  # None: model staying on the whole history
+    # Apart from `expressions`, since a gap in these leaves a record complete.
+    dropout_expressions: dict[str, Expression] = field(default_factory=dict)
 
     def columns_of(self, *term_lists: list[Term]) -> list[str]:
         names = factor_names(*term_lists)
@@ -72,6 +75,7 @@ class Spec:
         found = []
         for stage in self.stages:
             found += [*stage.expressions.values(), *filter(None, [stage.reward])]
+            found += stage.dropout_expressions.values()
             for condition in filter(None, [stage.eligible, *(stage.available or {}).values()]):
                 found += condition.tests
         return found

@@ -108,6 +108,7 @@ def _arguments(spec: Spec) -> dict[str, Any]:
         "propensity": [(stage.propensity, stage.probabilities) for stage in stages],
         "groups": spec.groups,
         "missing": spec.missing,
+        "dropout": [stage.dropout for stage in stages],
         "maximize": spec.maximize,
         "family": spec.family,
         "eval_env": list(filter(None, constants)),
