@@ -138,8 +138,9 @@ def _table(grid: Grid) -> list[str]:
     head = [r"\toprule", *[spans + r" \\", rules] * bool(spans), row(grid.header), r"\midrule"]
     lines = [rf"\noindent\textbf{{{escape(grid.title)}}}\par\nopagebreak"] * bool(grid.title)
     lines += [rf"\noindent {escape(fact)}\par\nopagebreak" for fact in grid.facts]
-    roomy = sum(widths) + GUTTER * len(widths) <= TEXT_WIDTH
-    lines.append(rf"\setlength{{\tabcolsep}}{{{GUTTER if roomy else GUTTER / 2}em}}")
+    # Any spare room goes to the gutters, up to twice their least width.
+    gutter = GUTTER + min(max(TEXT_WIDTH - sum(widths), 0.0) / len(widths), GUTTER)
+    lines.append(rf"\setlength{{\tabcolsep}}{{{gutter / 2:.3f}em}}")
     if _lines(grid) <= PAGE_LINES:
         lines += [
             rf"\smallskip\nopagebreak\noindent\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
