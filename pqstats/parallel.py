@@ -18,7 +18,7 @@ def run_in_chunks(
     total: int,
     chunk: int,
     *,
-    seed: int,
+    seed: int | tuple[int, ...],
     n_jobs: int | None,
     label: str,
     progress: bool,
@@ -33,7 +33,8 @@ def run_in_chunks(
     streams = get_active_backend()[0].supports_return_generator
     # The multiprocessing backend returns all results at once, and cannot pickle a lambda.
     call = delayed(task if streams else wrap_non_picklable_objects(task, keep_wrapper=False))
-    calls = (call(part, np.random.default_rng([seed, part.start])) for part in ranges)
+    key = seed if isinstance(seed, tuple) else (seed,)
+    calls = (call(part, np.random.default_rng([*key, part.start])) for part in ranges)
 
     def finished() -> Generator[Result, None, None]:
         yield from Parallel(n_jobs, return_as="generator" if streams else "list")(calls)

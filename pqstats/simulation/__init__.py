@@ -2,7 +2,18 @@
 
 from pqstats.simulation.depression import load_depression
 from pqstats.simulation.measures import StudyResults
+from pqstats.simulation.power import PowerCurve
 from pqstats.simulation.settings import Setting, setting
+from pqstats.simulation.smart import Smart
 from pqstats.simulation.study import Scenario, run_study
 
-__all__ = ["Scenario", "Setting", "StudyResults", "load_depression", "run_study", "setting"]
+__all__ = [
+    "PowerCurve",
+    "Scenario",
+    "Setting",
+    "Smart",
+    "StudyResults",
+    "load_depression",
+    "run_study",
+    "setting",
+]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from pqstats.arrays import Array
 from pqstats.checks import check_choice
+from pqstats.simulation.terms import EQUALITY, SCREENING
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,7 +51,8 @@ class StudyResults:
 
         The columns are `truth`, the counts `reps` and `failed`, and the measures `bias`, `mse`,
         `sd`, `mean_se`, `coverage`, `width` and `power`, each with its Monte Carlo SE under a
-        name such as `coverage_mcse`. Power is the share of intervals that exclude 0.
+        name such as `coverage_mcse`. Power is the share of intervals that exclude 0. The terms
+        ``"regimes differ"`` and ``"screening"`` have power alone: the share of successes.
         """
         index = pd.MultiIndex.from_product([self._fits, list(self._truth)], names=["fit", "term"])
         truth = np.tile(list(self._truth.values()), len(self._fits))
@@ -58,14 +60,20 @@ class StudyResults:
         estimate, se, lower, upper = (
             pd.DataFrame(answer, columns=index) for answer in np.moveaxis(flat, 2, 0)
         )
-        error, reps, answered = estimate - truth, estimate.count(), lower.notna()
+        reps, answered = estimate.count(), lower.notna()
+        found = ((lower > 0) | (upper < 0)).astype(float).where(answered)
+        # A yes or no is recorded as an estimate of 1 or 0, with no interval.
+        is_verdict = index.isin([EQUALITY, SCREENING], level="term") & ~answered.any().to_numpy()
+        found.loc[:, is_verdict] = estimate.loc[:, is_verdict]
+        estimate = estimate * np.where(is_verdict, np.nan, 1.0)
+        error = estimate - truth
         averaged = {
             "bias": error,
             "mse": error**2,
             "mean_se": se,
             "coverage": ((lower <= truth) & (upper >= truth)).astype(float).where(answered),
             "width": upper - lower,
-            "power": ((lower > 0) | (upper < 0)).astype(float).where(answered),
+            "power": found,
         }
         means = {name: values.mean() for name, values in averaged.items()}
         errors = {name: values.sem() for name, values in averaged.items()}
@@ -75,6 +83,12 @@ class StudyResults:
         columns.update({name: means[name] for name in MEASURES})
         columns.update({f"{name}_mcse": errors[name] for name in MEASURES})
         return pd.DataFrame(columns)[reps > 0]
+
+    def sample_size(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Not available: `PowerCurve.sample_size` needs several sizes."""
+        raise ValueError(
+            f"This study has only n = {self.n:,}. Give run_study several, as in n=[100, 200, 400]."
+        )
 
     def plot(self, measure: str = "coverage", *, ax: Axes | None = None) -> Figure:
         """Plot one measure for each term and fit, with ± 2 Monte Carlo SEs."""

@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,18 @@ from pqstats.errors import DataError, DroppedRowsWarning, SolverError
 from pqstats.estimation.stack import shape_of
 from pqstats.model import PQL
 from pqstats.options import Options
+from pqstats.regimes.rules import embedded
+from pqstats.regimes.strata import Strata
 from pqstats.results.fit import PQLResults
 from pqstats.simulation.measures import ANSWERS
+from pqstats.simulation.smart import Smart
+from pqstats.simulation.template import Template
 from pqstats.study import Study
 
 
 @dataclass
 class Runner:
-    """Each data set is read and checked by itself. Those of one shape are then fitted together."""
+    """Each data set is read, or fills a `Template`. Those of one shape are fitted together."""
 
     generator: Any
     fits: list[Any]
@@ -38,26 +43,73 @@ class Runner:
         answers = np.full((len(reps), len(self.fits), len(self.targets), len(ANSWERS)), np.nan)
         failures: list[str] = []
         waiting: dict[tuple[int, Hashable], list[tuple[PQL, Array]]] = defaultdict(list)
-        options: list[Options | None] = []
+        options = [_stackable_options(fit) for fit in self.fits]
+        # Aims do not depend on a fit's options. A function answers for itself.
+        given_aims = [index for index, fit in enumerate(self.fits) if not callable(fit)]
+        aims = self._aims if given_aims else []
         model = None
         for by_fit in answers:
-            data = self.generator.sample(self.n, rng)
             try:
-                model = self._model(data, model)
+                model, data, strata = self._draw(rng, model)
             except DataError as error:
                 failures += [str(error)] * len(self.fits)
                 continue
-            options = options or [_stackable_options(fit) for fit in self.fits]
+            if aims:
+                failures += self._meet_aims(model, strata, [by_fit[k] for k in given_aims])
             design = model.study.design
-            shape = shape_of(design.trial) if design.model.supports_stacking else None
             for index, (answer, fit) in enumerate(zip(by_fit, self.fits)):
-                if shape and options[index]:
+                if len(aims) == len(self.targets) and not callable(fit):
+                    continue
+                stacks = options[index] and design.model.supports_stacking
+                if stacks and (shape := shape_of(design.trial)):
                     waiting[index, shape].append((model, answer))
                 else:
                     failures += self._fit_alone(model, data, fit, answer)
         for (index, _), group in waiting.items():
             failures += self._fit_together(group, self.fits[index], options[index])
         return answers, failures
+
+    @cached_property
+    def _aims(self) -> list[str]:
+        """The targets that need no Q-learning fit."""
+        is_smart = isinstance(self.generator, Smart)
+        return [name for name in self.targets if is_smart and name in self.generator.aims]
+
+    @cached_property
+    def _template(self) -> Template | None:
+        # A subclass may draw other data, and a fit that cannot be stacked may read the frame.
+        if type(self.generator) is Smart and all(map(_stackable_options, self.fits)):
+            return Template(self.generator)
+        return None
+
+    def _draw(
+        self, rng: np.random.Generator, previous: PQL | None
+    ) -> tuple[PQL, Any, Strata | None]:
+        """A new data set's model, with its frame or else its strata from the template."""
+        if self._template is None:
+            data = self.generator.sample(self.n, rng)
+            return self._model(data, previous), data, None
+        path, outcome = self.generator.paths.draw(self.n, rng)
+        if self._template.is_filled_by(path):
+            model, strata = self._template.fill(path, outcome)
+            return model, None, strata
+        data = self.generator.paths.frame(path, outcome)
+        return self._model(data, None), data, None
+
+    def _meet_aims(self, model: PQL, strata: Strata | None, answers: list[Array]) -> list[str]:
+        aims = self.generator.aims
+        try:
+            if strata is None or self._template is None:
+                strata = Strata(model.study.design, model.study.table, aims.by, [])
+                regimes = embedded(strata)
+            else:
+                regimes = self._template.regimes
+            found = aims.answers(self._aims, strata, regimes, self.alpha)
+        except DataError as error:
+            return [str(error)] * len(answers)
+        for answer in answers:
+            self._place(list(found), np.array(list(found.values())), answer)
+        return []
 
     def _model(self, data: Any, previous: PQL | None) -> PQL:
         """The generator's model on `data`. Formulas are parsed once for a run of data sets."""
@@ -89,7 +141,9 @@ class Runner:
         return []
 
     def _write(self, result: Any, answer: Array) -> None:
-        names, values = _answers(result, self.alpha)
+        self._place(*_answers(result, self.alpha), answer)
+
+    def _place(self, names: list[str], values: Array, answer: Array) -> None:
         place = {name: row for row, name in enumerate(names)}
         found = [index for index, name in enumerate(self.targets) if name in place]
         answer[found] = values[[place[self.targets[index]] for index in found]]

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from pqstats.arrays import Array
 from pqstats.checks import MAX_REPS, check_alpha, check_count
 from pqstats.errors import DataError, listing, warn
 from pqstats.parallel import run_in_chunks
 from pqstats.simulation.measures import StudyResults
+from pqstats.simulation.power import PowerCurve
 from pqstats.simulation.runner import Runner
+from pqstats.simulation.terms import check_terms
 
 CHUNK = 25
 
@@ -41,28 +44,31 @@ def run_study(
     generator: Any,
     fits: Mapping[str, Any] | Sequence[Any] | None = None,
     *,
-    n: int,
+    n: int | Sequence[int],
+    terms: str | Sequence[str] | None = None,
     reps: int = 1000,
     alpha: float = 0.05,
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool = True,
-) -> StudyResults:
+) -> StudyResults | PowerCurve:
     """Apply some fits to many simulated data sets, and compare them with the truth.
 
     Parameters
     ----------
-    generator : Setting or Scenario
+    generator : Smart, Setting or Scenario
         Or any object with their `sample`, `truth` and `model`.
     fits : mapping or list, optional
         The fits, by name or in a list; by default, the default fit. Each is a mapping of
         arguments for `PQL.fit`, or a function ``fit(model, data)``. A function returns anything
         with `params`, `bse` and `conf_int`, such as a bootstrap, or a frame with the columns
         `estimate`, `se`, `lower` and `upper`.
-    n : int
-        Patients in each data set.
+    n : int or list of int
+        Patients in each data set. Several give a power curve.
+    terms : str or list of str, optional
+        What to measure, by default all of the generator's `truth`. Only their analyses are run.
     reps : int
-        The number of data sets. Every fit sees the same ones.
+        The number of data sets of each size. Every fit sees the same ones.
     alpha : float
         Intervals are at level 1 - `alpha`.
     seed : int
@@ -74,8 +80,9 @@ def run_study(
 
     Returns
     -------
-    StudyResults
-        A data set that a fit refuses is counted as failed for that fit, with a warning.
+    StudyResults or PowerCurve
+        The latter for a list of `n`. A data set that a fit refuses is counted as failed for that
+        fit, with a warning.
 
     Examples
     --------
@@ -85,33 +92,48 @@ def run_study(
     >>> study.table.loc[("pq", "stage1.A1"), "reps"].item()
     50
     """
-    check_count("n", n, 1)
+    sizes = _sizes(n)
     check_count("reps", reps, 2, MAX_REPS)
     check_alpha(alpha)
-    named = _named(fits)
-    truth = dict(generator.truth)
-    chunks = run_in_chunks(
-        Runner(generator, list(named.values()), list(truth), n, alpha).run,
-        reps,
-        CHUNK,
-        seed=check_count("seed", seed, 0),
-        n_jobs=n_jobs,
-        label="study",
-        progress=progress,
-    )
-    answers = np.concatenate([chunk[0] for chunk in chunks])
-    failures = [message for chunk in chunks for message in chunk[1]]
+    seed, named, truth = check_count("seed", seed, 0), _named(fits), dict(generator.truth)
+    if terms is not None:
+        truth = {name: truth[name] for name in check_terms(terms, list(truth))}
+    is_curve, studies = np.ndim(n) > 0, {}
+    for size in sizes:
+        chunks = run_in_chunks(
+            Runner(generator, list(named.values()), list(truth), size, alpha).run,
+            reps,
+            CHUNK,
+            # A curve's points are independent, and each is the same whatever the others are.
+            seed=(seed, size) if is_curve else seed,
+            n_jobs=n_jobs,
+            label=f"study, n = {size:,}" if is_curve else "study",
+            progress=progress,
+        )
+        answers = np.concatenate([chunk[0] for chunk in chunks])
+        failures = [message for chunk in chunks for message in chunk[1]]
+        _check_answers(answers, failures, list(truth), f" at n = {size:,}" * is_curve)
+        studies[size] = StudyResults(answers, list(named), truth, size, alpha)
+    return PowerCurve(studies, reps) if is_curve else studies[sizes[0]]
+
+
+def _sizes(n: Any) -> list[int]:
+    sizes = sorted({check_count("n", size, 1) for size in (n if np.ndim(n) else [n])})
+    if not sizes:
+        raise ValueError("n is empty. Give a number of patients, or several.")
+    return sizes
+
+
+def _check_answers(answers: Array, failures: list[str], terms: list[str], where: str) -> None:
     unanswered = np.isnan(answers[..., 0]).all(axis=(0, 1))
     if unanswered.all() and failures:
-        raise DataError(f"Every data set failed. The first: {failures[0]}")
+        raise DataError(f"Every data set failed{where}. The first: {failures[0]}")
     if unanswered.any():
-        names = np.array(list(truth))[unanswered].tolist()
+        names = np.array(terms)[unanswered].tolist()
         raise ValueError(f"No fit gave {listing(names)}. Name the truth as in the fits' params.")
     if failures:
-        warn(
-            f"{len(failures):,} fits failed and are left out. The first: {failures[0]}", UserWarning
-        )
-    return StudyResults(answers, list(named), truth, n, alpha)
+        count = f"{len(failures):,} fits failed{where}"
+        warn(f"{count} and are left out. The first: {failures[0]}", UserWarning)
 
 
 def _named(fits: Any) -> dict[str, Any]:

@@ -17,8 +17,9 @@ from dataclasses import replace
 from functools import partial
 
 import pqstats
-from pqstats.simulation import Scenario, run_study, setting
+from pqstats.simulation import Scenario, Smart, run_study, setting
 from tests.benchmarks import frames
+from tests.validation.planning import DESIGNS, RESPONSE
 from tests.validation.report import print_header, print_row
 
 MILLION = 1_000_000
@@ -103,6 +104,24 @@ def resampling():
     for name, (own, generator) in studies.items():
         study = partial(run_study, generator, n=300, progress=False)
         target_row(f"study of 1,000 data sets, {name}", own, lambda run=study: run().table, 200)
+
+
+def planning():
+    target_header()
+    problem, smart = frames.binary(300), Smart(RESPONSE, *DESIGNS["non-responders"])
+    aims = {
+        "a first-stage effect": "stage 1: b - a",
+        "two regimes": "(A1 = a; A2 = c) - (A1 = b; A2 = c)",
+        "the test of equality": "regimes differ",
+        "screening": "screening",
+        "a Q-learning coefficient": "stage1.A1[S.b]",
+    }
+    study = partial(run_study, smart, n=[100, 200, 300, 400, 500], progress=False)
+    for name, term in aims.items():
+        curve = partial(study, terms=term)
+        target_row(
+            f"power curve of 5 × 1,000, {name}", problem, lambda run=curve: run().power, 1000
+        )
 
 
 def shapes():
@@ -205,6 +224,7 @@ def imports():
 SECTIONS = {
     "small": partial(fit_rows, [300]),
     "resampling": resampling,
+    "planning": planning,
     "large": partial(fit_rows, [200_000, MILLION]),
     "shapes": shapes,
     "methods": methods,
