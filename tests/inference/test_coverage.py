@@ -40,6 +40,14 @@ def test_the_true_mean_gain_by_integration(level, slope):
     assert folded_mean(level, slope, law) == pytest.approx(gains.mean(), rel=1e-3)
 
 
+def test_the_manual_shows_the_saved_rows(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["coverage", "--reps", "0"])
+    coverage.main()
+    tables = capsys.readouterr().out.strip().split("\n\n")
+    manual = coverage.FOLDER.with_suffix(".md").read_text(encoding="utf-8")
+    assert len(tables) == 3 and all(table in manual for table in tables)
+
+
 def test_coverage_with_ten_variables_needs_the_bias_allowance(monkeypatch):
     def lowest():
         trial = Continuous(10)
