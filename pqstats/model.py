@@ -112,6 +112,7 @@ class PQL(SavedModel, StudyModel):
         alpha: float = Options.alpha,
         zero: Any = None,
         penalize_main: bool = Options.penalize_main,
+        select: bool | str = Options.select,
         cov_kwds: None = None,
     ) -> PQLResults:
         """Fit every stage, last first.
@@ -139,7 +140,7 @@ class PQL(SavedModel, StudyModel):
         cov_type : {"HC0", "HC1", "HC2", "HC3"}
             The sandwich's small-sample correction. With `groups` these are CR0, CR1, CR3, CR3.
         seed : int
-            Seeds the folds of ``lam="cv"``. Nothing else in a fit is random.
+            Seeds the folds of cross-validation. Nothing else in a fit is random.
         alpha : float
             The level of the test in ``method="hard-threshold"``.
         zero : list, optional
@@ -147,6 +148,10 @@ class PQL(SavedModel, StudyModel):
             subjects whose effect is zero.
         penalize_main : bool
             Whether penalized stages also put an adaptive lasso on their main effects.
+        select : bool or "cv"
+            Whether to choose the terms at every stage, by a lasso that takes the place of the
+            penalty on subjects' effects. True sets its strength by a rule, and "cv" by
+            cross-validation.
         cov_kwds
             Not available: clusters are the model's `groups`.
 
@@ -182,6 +187,7 @@ class PQL(SavedModel, StudyModel):
             seed,
             alpha,
             penalize_main,
+            select,
         )
         if (zero is None) == (method == "oracle"):
             raise ValueError("method='oracle' needs zero, and no other method takes it.")

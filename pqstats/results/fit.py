@@ -74,6 +74,8 @@ class PQLResults(Coefficients):
     rsquared = _of_lone_stage("rsquared")
     rsquared_adj = _of_lone_stage("rsquared_adj")
     scale = _of_lone_stage("scale")
+    selected = _of_lone_stage("selected")
+    tailoring = _of_lone_stage("tailoring")
 
     def __init__(self, model: StudyModel, record: Fit) -> None:
         numbers = list(range(1, len(record.stages) + 1))
