@@ -9,11 +9,14 @@ import numpy as np
 from pqstats.arrays import Array
 from pqstats.estimation.penalties import PenaltyPath
 from pqstats.estimation.recursion import recurse
+from pqstats.estimation.selection.path import fit_path, path_multipliers
+from pqstats.estimation.selection.stage import selection_curve, term_penalty
 from pqstats.estimation.stage_model import StageFit
 from pqstats.estimation.tuning import RATIOS, cross_validation_curve
 from pqstats.fitting import goodness_of_fit, make_penalty, refit_estimator
 from pqstats.preparation import Design
 from pqstats.record import Fit
+from pqstats.terms import selection_terms
 
 
 def outcome(design: Design, number: int) -> Array:
@@ -47,6 +50,12 @@ def penalty_path(record: Fit, design: Design, number: int) -> tuple[Array, Array
     """Positive values of λ, the effect parameters (λs, terms) at each, and the CV curve."""
     stored, stage = _stored_fit(record, design, number), record.stages[number - 1]
     fit = stored.model.fit(stored.response)
+    if record.options.select:
+        terms, curve = selection_terms(stage.coder), stage.cv_curve
+        if curve is None:
+            curve = selection_curve(fit, terms, record.options.seed)
+        params = [each.params for each in fit_path(term_penalty(fit, terms), curve[0])]
+        return curve[0, ::-1], np.array(params)[::-1, len(stage.coder.main_names) :], curve
     path, curve = PenaltyPath(fit, make_penalty(record.options)), stage.cv_curve
     if curve is None:
         curve = cross_validation_curve(path, record.options.seed)
@@ -56,14 +65,26 @@ def penalty_path(record: Fit, design: Design, number: int) -> tuple[Array, Array
     return lams, rotated @ fit.normal.to_params[0, fit.stage.effects].T, curve
 
 
+def term_sizes(record: Fit, design: Design, number: int) -> tuple[Array, Array]:
+    """Multipliers of the penalty on terms, and at each the size of every coefficient's term.
+
+    Sizes are (multipliers, coefficients), in standard errors.
+    """
+    stored, stage = _stored_fit(record, design, number), record.stages[number - 1]
+    terms = selection_terms(stage.coder)
+    penalty = term_penalty(stored.model.fit(stored.response), terms)
+    multipliers = np.union1d(path_multipliers(penalty), [stage.lam])[::-1]
+    return multipliers, np.array([each.size[terms.term] for each in fit_path(penalty, multipliers)])
+
+
 def _stored_fit(record: Fit, design: Design, number: int) -> StageFit:
     """One stage of the recursion, with the record's coefficients in place of new solutions."""
 
     def stored(fit: StageFit) -> StageFit:
         index = fit.model.index
         params = record.inference.params[None, record.slices[index]]
-        restored = fit.at(np.linalg.solve(fit.normal.to_params, params[..., None])[..., 0])
-        restored.params, restored.tie = params, np.array([record.stages[index - 1].tie])
+        restored = fit.with_params(params)
+        restored.tie = np.array([record.stages[index - 1].tie])
         return restored
 
     estimator = replace(refit_estimator(record), shrink=stored)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pqstats.arrays import Array, divide, dot
 from pqstats.design.coder import StageCoder
+from pqstats.errors import DataError, located
 from pqstats.estimation import estimators
 from pqstats.estimation.families import stage_models
 from pqstats.estimation.penalties import Penalty
@@ -18,34 +19,48 @@ from pqstats.estimation.stage_model import StageFit
 from pqstats.estimation.trial import Trial
 from pqstats.estimation.tuning import Ratio
 from pqstats.inference.assembly import assemble
+from pqstats.inference.params_only import ParamsOnly
+from pqstats.inference.uncertainty import Inference
 from pqstats.nuisance.propensity import Propensity
 from pqstats.options import Options
 from pqstats.preparation import Design
 from pqstats.record import Fit, StageRecord
-from pqstats.terms import has_constant
+from pqstats.terms import has_constant, selection_terms
 
 
 def run(designs: list[Design], options: Options, zero: dict[int, Array] | None = None) -> list[Fit]:
     """Fit one design, or several that can be stacked under options that are `stackable`."""
+    if designs[0].too_many_terms and not options.select:
+        raise DataError(designs[0].too_many_terms)
     trial = stack([design.trial for design in designs])
     models, bias_aware = stage_models(designs[0].model, trial), options.ci == "bias-aware"
     reported = hard_max = recurse(models, estimators.hard_max(options.observed))
     recursions, last = [hard_max], hard_max.fits[-1]
     if options.method != "hard-max":
-        estimator = make_estimator(options, options.rules(len(models) - 1), zero)
+        if options.select:
+            multiplier = None if options.select == "cv" else 1.0
+            coders = [design.coders for design in designs]
+            estimator = _selection(options, coders, [multiplier] * (len(models) - 1))
+        else:
+            estimator = make_estimator(options, options.rules(len(models) - 1), zero)
         reported = recurse(models, estimator, last)
         recursions.insert(0, reported)
     unpenalized = len(recursions) - 1
-    if bias_aware and trial.cluster is None:
+    if bias_aware and trial.cluster is None and not trial.is_wide:
         optimistic = Estimator(estimators.optimistic_arms, options.observed)
         recursions.append(recurse(models, optimistic, last))
-    inferences = assemble(recursions, unpenalized, options.cov_type, bias_aware)
+    inferences: Sequence[Inference] = (
+        [ParamsOnly(reported.params[0])]
+        if trial.is_wide
+        else assemble(recursions, unpenalized, options.cov_type, bias_aware)
+    )
     by_stage = [_records(designs, *fits) for fits in zip(reported.fits[1:], hard_max.fits[1:])]
     results = []
     for design, inference, *stages in zip(designs, inferences, *by_stage):
         nobs = int(np.count_nonzero(design.rows.complete))
         dropped = len(design.kept) - nobs
-        results.append(Fit(options, stages, inference, nobs, dropped, trial.n_clusters, zero))
+        facts = nobs, dropped, trial.n_clusters, zero
+        results.append(Fit(options, stages, inference, *facts, is_wide=trial.is_wide))
     return results
 
 
@@ -72,10 +87,27 @@ def make_estimator(
 
 
 def refit_estimator(fit: Fit) -> Estimator:
-    """The estimator for resamples, in which cross-validation's choice of τ/s is held fixed."""
+    """The estimator for resamples, in which cross-validation's choice of τ/s is held fixed.
+
+    So is its multiplier of the penalty on terms. The selection itself is repeated.
+    """
+    if fit.options.select:
+        coders = [stage.coder for stage in fit.stages]
+        return _selection(fit.options, [coders], [stage.lam for stage in fit.stages])
     rules = fit.options.rules(len(fit.stages))
     held = {k: Ratio(fit.stages[k - 1].ratio) for k, rule in rules.items() if rule == "cv"}
     return make_estimator(fit.options, {**rules, **held}, fit.zero)
+
+
+def _selection(
+    options: Options, studies: list[list[StageCoder]], multipliers: Sequence[float | None]
+) -> Estimator:
+    terms = {}
+    for number, coders in enumerate(zip(*studies), 1):
+        with located(f"Stage {number}"):
+            terms[number] = list(map(selection_terms, coders))
+    selected = estimators.Selected(terms, dict(enumerate(multipliers, 1)), options.seed)
+    return Estimator(estimators.best_policy, options.observed, selected)
 
 
 def goodness_of_fit(fit: StageFit, coder: StageCoder) -> tuple[Array, Array]:
@@ -111,6 +143,7 @@ def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> lis
             None if tuning is None else tuning.curve,
             None if propensity is None else _overlap(design.trial, index, propensity),
             bias_reduced=any(r.applied[k] for r in reductions if r is not None),
+            kept=None if fit.kept is None else fit.kept[k],
             **{name: values[k].item() for name, values in goodness.items()},
         )
         records.append(record)

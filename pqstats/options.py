@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from pqstats.checks import check_alpha, check_choice, check_count, check_flag, is_number
 
 #: Keyword arguments of `PQL.fit` that make all of the paper's choices.
@@ -53,6 +55,7 @@ class Options:
     seed: int = 0
     alpha: float = 0.08
     penalize_main: bool = False
+    select: bool | str = False
 
     def __post_init__(self) -> None:
         if str(self.cov_type).lower() == "cluster":
@@ -68,7 +71,29 @@ class Options:
             phi=float(self.phi),
             seed=check_count("seed", self.seed, 0),
             penalize_main=check_flag("penalize_main", self.penalize_main),
+            select=_checked_select(self.select),
         )
+        if self.select:
+            self._check_selection()
+
+    def _check_selection(self) -> None:
+        replaced = ("method", "penalty", "phi", "solver")
+        given = [name for name in replaced if getattr(self, name) != getattr(Options, name)]
+        given += ["lam"] * any(rule != "auto" for rule in self._lams)
+        if given:
+            raise ValueError(
+                f"select takes the place of the penalty on subjects' effects, so leave out "
+                f"{' and '.join(given)}. To cross-validate its own penalty, use select='cv'."
+            )
+        if self.ci == "wald":
+            raise ValueError(
+                "A Wald interval around a selected estimate does not cover. With select, leave "
+                "out ci; the default intervals hold whatever was selected."
+            )
+
+    @property
+    def _lams(self) -> list[Any]:
+        return self.lam if isinstance(self.lam, list) else [self.lam]
 
     @property
     def observed(self) -> bool:
@@ -77,8 +102,8 @@ class Options:
     @property
     def stackable(self) -> bool:
         """Whether studies can be fitted together. Folds and the oracle's zeros are one study's."""
-        rules = self.lam if isinstance(self.lam, list) else [self.lam]
-        return self.method != "oracle" and not (self.method == "pq" and "cv" in rules)
+        has_folds = self.method == "pq" and "cv" in [*self._lams, self.select]
+        return self.method != "oracle" and not has_folds
 
     def rules(self, n_stages: int) -> dict[int, str | float]:
         """The choice of λ, by penalized stage."""
@@ -100,6 +125,14 @@ def lam_per_stage(lam: Any, n_stages: int) -> list[str | float]:
             "first is penalized, and so is a lone stage."
         )
     return rules
+
+
+def _checked_select(select: Any) -> bool | str:
+    if isinstance(select, bool | np.bool_):
+        return bool(select)
+    if isinstance(select, str) and select == "cv":
+        return "cv"
+    raise ValueError(f"select must be True, False or 'cv', not {select!r}.")
 
 
 def _checked_lam(lam: Any) -> str | float | list[str | float]:

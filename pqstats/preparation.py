@@ -38,6 +38,7 @@ class Design:
     chosen: list[Array]  # per stage, the complete rows that were given a choice
     propensities: list[Propensity | None]
     model: type[StageModel]
+    too_many_terms: str | None = None  # the error for a fit that does not select
 
     def stage_models(self) -> list[StageModel]:
         return stage_models(self.model, self.trial)
@@ -67,7 +68,8 @@ def build(spec: Spec, table: Table) -> Design:
         STAGE_MODELS[spec.family],
         spread(_rows_of(list(rewards.values())), eligible[0]),
     )
-    can_merge = model.supports_cells and not nuisances
+    too_many_terms = next(filter(None, (stage.too_many_terms for stage in data)), None)
+    can_merge = model.supports_cells and not nuisances and not too_many_terms
     codes = _cells(data, eligible, weights, clusters) if can_merge else None
     cells = None if codes is None else Cells(*codes, patients_rewards)
     count, rows_rewards = counts_and_rewards(cells, patients_rewards)
@@ -78,7 +80,7 @@ def build(spec: Spec, table: Table) -> Design:
         stages[number].reward = reward
     cluster = None if clusters is None else clusters[0][ALL if patient is None else patient]
     trial = Trial(stages, count, cells, cluster, 1.0 if spec.maximize else -1.0, nuisances)
-    return Design(trial, coders, rows, kept, chosen, propensities, model)
+    return Design(trial, coders, rows, kept, chosen, propensities, model, too_many_terms)
 
 
 def _stages(

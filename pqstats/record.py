@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pqstats.arrays import Array, consecutive
 from pqstats.design.coder import StageCoder
@@ -11,6 +12,7 @@ from pqstats.inference.intervals import Contrasts
 from pqstats.inference.ranges import Means
 from pqstats.inference.uncertainty import Inference
 from pqstats.options import Options
+from pqstats.terms import kept_coder
 
 # With continuous tailoring, a smaller share of subjects at zero is not called a subgroup.
 SMALLEST_SUBGROUP = 0.05
@@ -36,6 +38,13 @@ class StageRecord:
     unpenalized_scale: float | None = None
     unpenalized_rsquared: float | None = None
     bias_reduced: bool = False  # whether the equations of a link had no finite solution
+    # Under selection, whether each coefficient's term was kept; pooled, in what share of fits.
+    kept: Array | None = None
+
+    @cached_property
+    def kept_coder(self) -> StageCoder:
+        """The coder that reads no variable which selection dropped."""
+        return self.coder if self.kept is None else kept_coder(self.coder, self.kept)
 
     @property
     def has_zero_subgroup(self) -> bool:
@@ -54,6 +63,7 @@ class StageRecord:
             lam=0.0,
             ratio=0.0,
             cv_curve=None,
+            kept=None,
             scale=self.unpenalized_scale,
             rsquared=self.unpenalized_rsquared,
         )
@@ -71,6 +81,7 @@ class Fit:
     n_clusters: int
     zero: dict[int, Array] | None = None  # the oracle's profiles, by stage
     imputations: int = 0
+    is_wide: bool = False  # whether the terms were too many for an unpenalized fit, and intervals
 
     @property
     def slices(self) -> list[slice]:
@@ -94,5 +105,5 @@ class Fit:
 
     def unpenalized(self) -> Fit:
         stages = [stage.unpenalized() for stage in self.stages]
-        options = replace(self.options, method="hard-max")
+        options = replace(self.options, method="hard-max", select=False)
         return replace(self, options=options, stages=stages, inference=self.inference.unpenalized())

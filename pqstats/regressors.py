@@ -36,18 +36,24 @@ def make_stage(
     for part in blocks(len(arm), len(x)):
         x[n_main:, part] = coding.columns(tailoring[:, part], coding.indicators(arm[part]))
 
+    main_names, candidates = data.main.names, None
+    if data.too_many_terms:
+        # Only the intercept and the treatment's own columns are fitted without a penalty.
+        candidates = spread(x, eligible)[None]
+        x, n_main = x[[0, *range(n_main, n_main + coding.n_arms - 1)]], 1
     factor, independent = triangular_factor(x, total)
-    main_names = data.main.names
     if not independent:
         kept = identified_columns(factor, data, coding, tailoring, is_open)
         x, factor = x if len(kept) == len(x) else x[kept], triangle_of(factor[:, kept])
         coding = ArmCoding(coding.n_arms, len(tailoring), kept[kept >= n_main] - n_main)
         main_names = [main_names[index] for index in kept[kept < n_main]]
         n_main = len(main_names)
-    tailoring_factor = triangular_factor(tailoring, total)[0]
+    # These serve intervals, which a stage with too many terms has none of.
+    measured = tailoring if candidates is None else tailoring[:1]
+    tailoring_factor = triangular_factor(measured, total)[0]
     tailoring_basis = inverse_triangle(tailoring_factor)
     moments = sum(
-        (tailoring[:, part] * total[part]) @ x[:n_main, part].T for part in blocks(len(arm), len(x))
+        (measured[:, part] * total[part]) @ x[:n_main, part].T for part in blocks(len(arm), len(x))
     )
     basis = orthonormalize(x, factor)
 
@@ -74,6 +80,7 @@ def make_stage(
     stage = Stage(
         x[None], basis[None], n_main, has_intercept, weight[None], eligible[None], weighted, choice
     )
+    stage.candidates = candidates
     coder = StageCoder(
         spec.treatment,
         data.labels,

@@ -112,10 +112,8 @@ class StageCoder:
         layouts = [layout.on(columns) for layout in self._layouts[with_main]]
         main = np.empty((0, rows.size))
         if with_main:
-            main = layouts[1].matrix(rows.size)
-            if layouts[1].names != self.main_names:
-                main = main[[layouts[1].names.index(name) for name in self.main_names]]
-        return Encoded(rows, layouts[0].matrix(rows.size), is_open, main)
+            main = _named(layouts[1], rows.size, self.main_names)
+        return Encoded(rows, _named(layouts[0], rows.size, self.tailoring_names), is_open, main)
 
     @cached_property
     def _layouts(self) -> dict[bool, list[Layout]]:
@@ -125,6 +123,15 @@ class StageCoder:
     def _factors(self, with_main: bool) -> dict[str, Factor]:
         names = factor_names(self.tailoring, self.main if with_main else [])
         return {name: self.factors[name] for name in names}
+
+
+def _named(layout: Layout, size: int, names: list[str]) -> Array:
+    """The layout's columns of these `names`, and zeros for any that it lacks."""
+    matrix = layout.matrix(size)
+    if layout.names == names:
+        return matrix
+    place = {name: index for index, name in enumerate(layout.names)}
+    return np.vstack([matrix, np.zeros(size)])[[place.get(name, -1) for name in names]]
 
 
 def effect_names(treatment: str, arms: list[Any], tailoring_names: list[str]) -> list[str]:

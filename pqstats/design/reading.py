@@ -21,6 +21,10 @@ from pqstats.grouping import Codes
 
 # Rows times terms at one stage: 8 GB of numbers.
 MAX_VALUES = 10**9
+# The same where selection works without the full fit: room for 1,000 variables and four arms.
+# It holds several copies of the columns, which are made before it is known to be wanted.
+MAX_CANDIDATES, MAX_CANDIDATE_VALUES = 5000, 25 * 10**6
+OR_SELECT = "or choose among them with fit(select=True)"
 # Probabilities are often typed to two digits, as 0.33 for each of three arms.
 ROUNDED_BY = 0.0051
 
@@ -39,10 +43,11 @@ class StageData:
         self.columns = {name: pair[1] for name, pair in learned.items()}
         self._check_levels()
         self.main, self.tailoring = lay_out(self.columns, spec.main, spec.tailoring)
-        self._check_size()
+        self.too_many_terms = self._check_size()
         self.known = self._known_probabilities()
         self.open_arms = self._open_arms()
         self.is_open = self._evaluate_open_arms()
+        self.too_many_terms = self.too_many_terms or self._check_smallest_arm()
 
     def codes(self, tailoring_only: bool = False) -> list[Codes] | None:
         """What tells rows apart, or None where a continuous variable makes most rows differ."""
@@ -86,11 +91,12 @@ class StageData:
                     "Correct it, or remove it."
                 )
 
-    def _check_size(self) -> None:
+    def _check_size(self) -> str | None:
+        """Why the stage needs selection, if it does. Raise if that could not fit it either."""
         terms = len(self.main.names) + len(self.tailoring.names) * (len(self.labels) - 1)
         size = self.rows.size
         if terms < size and terms <= MAX_TERMS and terms * size <= MAX_VALUES:
-            return
+            return None
         widest = max(self.columns, key=lambda name: width(self.columns[name]), default=None)
         levels = 0 if widest is None else width(self.columns[widest])
         problem = (
@@ -101,7 +107,40 @@ class StageData:
         cause = (
             f" {widest!r} alone makes {levels:,} columns: is it an ID?" if levels > MAX_ARMS else ""
         )
-        raise DataError(f"the model has {terms:,} terms {problem}.{cause} Use fewer terms.")
+        message = f"the model has {terms:,} terms {problem}.{cause} Use fewer terms"
+        if terms > MAX_CANDIDATES or terms * size > MAX_CANDIDATE_VALUES:
+            raise DataError(
+                f"{message}. Even select=True takes only {MAX_CANDIDATES:,} terms and "
+                f"{MAX_CANDIDATE_VALUES:,} values."
+            )
+        if self._model.link is not None:
+            raise DataError(
+                f"{message}. With family={self._model.family!r}, select=True needs the fit of "
+                "every term too; with least squares it does not."
+            )
+        if not self._can_select:
+            raise DataError(f"{message}.")
+        return f"Stage {self._number}: {message}, {OR_SELECT}."
+
+    def _check_smallest_arm(self) -> str | None:
+        """The same where one arm has too few rows, as it can well before the stage has."""
+        counts, needed = np.bincount(self.arms.values), len(self.tailoring.names)
+        if counts.min() >= needed or self.is_open is not None or not self._can_select:
+            return None
+        # Without its main effect, a term borrows from the other arms.
+        if not {*map(frozenset, self.spec.tailoring)} <= {*map(frozenset, self.spec.main)}:
+            return None
+        return (
+            f"Stage {self._number}: treat gives each arm {needed:,} terms, but only "
+            f"{counts.min():,} rows have {self.spec.treatment} = {self.labels[counts.argmin()]!r}. "
+            f"Use fewer terms, {OR_SELECT}."
+        )
+
+    @property
+    def _can_select(self) -> bool:
+        """Whether selection could do without the fit of every term."""
+        has_intercepts = () in self.spec.main and () in self.spec.tailoring
+        return has_intercepts and self._model.link is None and self.rows.size > len(self.labels)
 
     def _probability_columns(self) -> list[str]:
         given = self.spec.probabilities or []

@@ -7,6 +7,7 @@ Hard-max        none                 the best
 Penalized       `Penalized`          the best
 Oracle          `Oracle`             the best
 Thresholding    none                 `Thresholded`
+Selection       `Selected`           the best
 Optimistic      none                 `optimistic_arms`
 A given regime  none                 `Following`
 =============== ==================== ==================================
@@ -17,6 +18,7 @@ The first four are those of the paper's simulations.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 from scipy.special import ndtri
@@ -28,8 +30,10 @@ from pqstats.estimation.penalties import LQA_ZERO, Penalty, PenaltyPath
 from pqstats.estimation.policies import FixedPolicy, Policy, ProfilePolicy
 from pqstats.estimation.precision import classical_covariance, effect_variance
 from pqstats.estimation.recursion import Estimator
-from pqstats.estimation.stage_model import StageFit
-from pqstats.estimation.tuning import Ratio, choose
+from pqstats.estimation.selection.stage import selection_curve, term_penalty
+from pqstats.estimation.selection.terms import Terms
+from pqstats.estimation.stage_model import StageFit, Tuning
+from pqstats.estimation.tuning import Ratio, choose, lowest_point
 
 # Soft thresholding keeps the share 1 − SOFT_THRESHOLD·σ²/f̃² of an effect, as in the paper.
 SOFT_THRESHOLD = 3.0
@@ -116,6 +120,35 @@ class Penalized:
         shrunk.tuning = tuning
         if not self.penalty.exact:
             shrunk.tie = np.where(tuning.lam > 0, LQA_ZERO, fit.tie)
+        return shrunk
+
+
+@dataclass
+class Selected:
+    """The lasso on whole terms, at every stage.
+
+    By stage, `terms` has the layout of each study in the batch, or one for all its resamples.
+    `multipliers` scales the rule's penalty on the tailoring terms; None cross-validates that.
+    """
+
+    terms: dict[int, list[Terms]]
+    multipliers: dict[int, float | None]
+    seed: int
+
+    def __call__(self, fit: StageFit) -> StageFit:
+        layouts, batch = self.terms[fit.model.index], len(fit.coef)
+        multiplier, curve = self.multipliers[fit.model.index], None
+        if multiplier is None:
+            curve = selection_curve(fit, layouts[0], self.seed)
+            multiplier = float(curve[0, lowest_point(curve[1])])
+        params, kept = [], []
+        for member, terms in zip(range(batch), cycle(layouts)):
+            selection = term_penalty(fit, terms, member).fit(multiplier)
+            params.append(selection.params)
+            kept.append(selection.kept[terms.term])
+        shrunk = fit.with_params(np.array(params))
+        shrunk.tie, shrunk.is_shrunk, shrunk.kept = fit.tie, True, np.array(kept)
+        shrunk.tuning = Tuning(np.full(batch, multiplier), np.zeros(batch), curve)
         return shrunk
 
 

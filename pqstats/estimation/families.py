@@ -6,6 +6,7 @@ from pqstats.estimation.least_squares import LeastSquares
 from pqstats.estimation.quasi_likelihood import Logistic, LogLinear
 from pqstats.estimation.stage_model import StageModel
 from pqstats.estimation.trial import Trial
+from pqstats.estimation.wide import Wide
 
 STAGE_MODELS: dict[str, type[StageModel]] = {
     "gaussian": LeastSquares,
@@ -16,4 +17,5 @@ STAGE_MODELS: dict[str, type[StageModel]] = {
 
 def stage_models(kind: type[StageModel], trial: Trial) -> list[StageModel]:
     """A model for each stage. Stage 0 is a mean on the outcome's scale, whatever the kind."""
-    return [LeastSquares(trial, 0), *(kind(trial, t) for t in range(1, len(trial.stages)))]
+    kinds = [kind if stage.candidates is None else Wide for stage in trial.stages[1:]]
+    return [LeastSquares(trial, 0), *(model(trial, t) for t, model in enumerate(kinds, 1))]

@@ -88,6 +88,11 @@ class NormalEquations:
         return self.stage.basis @ transpose(self.root)
 
     @cached_property
+    def from_params(self) -> Array:
+        """The inverse of `to_params`."""
+        return np.linalg.inv(self.to_params)
+
+    @cached_property
     def weighted_covariance(self) -> Array:
         """The covariance of z̃ if the response's dispersion is 1."""
         if not self.stage.weighted:

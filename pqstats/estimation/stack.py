@@ -20,6 +20,8 @@ def shape_of(trial: Trial) -> Hashable | None:
     terms = trial.slices[-1].stop
     if terms * (trial.n_rows + 4 * terms) > LARGEST or trial.cluster is not None or trial.nuisances:
         return None
+    if trial.is_wide:
+        return None
     choices = (stage.choice for stage in trial.stages[1:])
     return (
         trial.cells is None,

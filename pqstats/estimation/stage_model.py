@@ -17,7 +17,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array, dot, transpose, vecmat
+from pqstats.arrays import ALL, Array, dot, matvec, transpose, vecmat
 from pqstats.estimation.normal import NormalEquations
 from pqstats.estimation.policies import Policy
 from pqstats.estimation.trial import Trial
@@ -102,6 +102,8 @@ class StageFit(ABC):
         Set where a penalty chose this estimate.
     is_shrunk : bool
         Whether a penalty or a constraint acted.
+    kept : (batch, terms) of bool, or None
+        Set where selection chose the terms.
     bias_reduction : BiasReduction or None
         Set where the equations were solved for a shifted response, which `resid` then includes.
     """
@@ -114,6 +116,7 @@ class StageFit(ABC):
         self.coef = normal.unrotate(rotated)
         self.tuning: Tuning | None = None
         self.is_shrunk = False
+        self.kept: Array | None = None
         self.bias_reduction: BiasReduction | None = None
 
     @abstractmethod
@@ -151,6 +154,35 @@ class StageFit(ABC):
         fit.bias_reduction = self.bias_reduction
         return fit
 
+    def with_params(self, params: Array) -> StageFit:
+        """The same, for an estimate (batch, terms) on the formula's columns."""
+        fit = self.at(matvec(self.normal.from_params, params))
+        fit.params = params
+        return fit
+
+    @cached_property
+    def columns(self) -> Array:
+        """The formula's columns (batch, terms, rows)."""
+        return transpose(np.linalg.inv(self.stage.basis)) @ self.stage.x
+
+    def loss_root(self, member: int) -> tuple[Array, Array]:
+        """x (terms, k) and y (k,) with one member's loss |y − params·x|², near this estimate.
+
+        The last of the k holds the residual sum of squares or, under a link, what gives the
+        dispersion in its place.
+        """
+        prior, size = self.model.normal, self.stage.n_terms
+        nobs = max(prior.nobs[member], 1.0)
+        squares = self.scale[member] * max(nobs - size, 1.0) * prior.total[member] / nobs
+        x = np.zeros((size, size + 1))
+        x[:, :size] = self.normal.from_params[member].T
+        return x, np.append(self.rotated[member], np.sqrt(squares))
+
+    def meat_root(self, member: int) -> Array:
+        """R (terms, k), where RR' is the covariance of the parameters' scores at dispersion 1."""
+        variances, directions = np.linalg.eigh(self.normal.weighted_covariance[member])
+        return self.normal.from_params[member].T @ (directions * np.sqrt(np.abs(variances)))
+
     def resid(self, rows: slice = ALL) -> Array:
         return self.response.values[:, rows] - self.fitted(rows)
 
@@ -163,15 +195,20 @@ class StageFit(ABC):
         scale = self.stage.weight[:, rows] * factor
         return np.multiply(self.stage.x[..., rows], scale[:, None], out=out)
 
+    @property
+    def psi(self) -> Array:
+        """The treatment terms' parameters (batch, effect columns), which come last."""
+        return self.params[:, -len(self.stage.choice.coding.kept) :]
+
     def arm_effects(self) -> Array:
         """ψ'(S₂ ⊗ c_a) (batch, arms, profiles), which orders the arms as Q does."""
         choice = self.stage.choice
-        return choice.coding.arm_effects(choice.tailoring, self.params[:, self.stage.effects])
+        return choice.coding.arm_effects(choice.tailoring, self.psi)
 
     def half_effects(self) -> Array:
         """f (batch, pairs, profiles)."""
         choice = self.stage.choice
-        return choice.coding.half_effects(choice.tailoring, self.params[:, self.stage.effects])
+        return choice.coding.half_effects(choice.tailoring, self.psi)
 
     @cached_property
     def tie(self) -> Array:

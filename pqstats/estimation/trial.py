@@ -81,6 +81,8 @@ class Stage:
     weighted: bool
     decision: Choice | None  # None at stage 0
     reward: Array | None = None  # (batch, rows)
+    # (1, columns, rows): the formula's columns, where they are too many for `x`; see wide.py.
+    candidates: Array | None = None
 
     @property
     def n_terms(self) -> int:
@@ -117,6 +119,11 @@ class Trial:
     sense: float  # 1 to maximize, -1 to minimize
     nuisances: list[Nuisance] = field(default_factory=list)
     study: Trial | None = None  # what the batch was resampled from, if it was
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether some stage has too many terms to fit them all."""
+        return any(stage.candidates is not None for stage in self.stages)
 
     @property
     def n_rows(self) -> int:

@@ -6,6 +6,7 @@ grid, as in the paper. See "Choosing λ" in docs/mathematics.md.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,14 +81,17 @@ def lowest_point(errors: Array) -> int:
 class Folds:
     """Repeated five-fold splits of one stage. `fit` is the batch of unpenalized training fits."""
 
-    def __init__(self, study: StageFit, seed: int) -> None:
+    def __init__(self, study: StageFit, seed: int, most_splits: int = MOST_SPLITS) -> None:
         trial, stage = study.trial, study.stage
         unit, used = trial.units(), trial.on_patients(stage.eligible[0])
         folds = min(FOLDS, int(np.count_nonzero(np.bincount(unit, used))))
         if folds < 2:
-            raise DataError("lam='cv' needs at least two clusters at each stage. Use lam='auto'.")
+            raise DataError(
+                "Cross-validation needs at least two clusters at each stage. Use lam='auto' or "
+                "select=True."
+            )
         rng = np.random.default_rng([seed, study.model.index])
-        self._study, self._splits = study, split_count(int(study.normal.nobs[0]), MOST_SPLITS)
+        self._study, self._splits = study, split_count(int(study.normal.nobs[0]), most_splits)
         fold = np.array([draw_folds(unit, used, folds, rng) for _ in range(self._splits)])
         training = resample_patients(trial, training_draws(fold, folds))
 
@@ -102,15 +106,30 @@ class Folds:
         if self.fit.normal.weight is not study.normal.weight:
             information = gram(stage.x, training.count * study.normal.weight)
         self._information = study.normal.information - information
-        self._score = -vecmat(weight * (study.resid() + shift), transpose(stage.x))
+        self._training_resid = weight * (study.resid() + shift)
+        self._score = -vecmat(self._training_resid, transpose(stage.x))
 
     def error(self, coef: Array) -> float:
         """The mean squared error of the folds' `coef` (batch, terms) on their held-out patients.
 
         Under a link it is their deviance, to second order about the study's fit.
         """
-        study, change = self._study, coef - self._study.coef
+        change = coef - self._study.coef
         excess = dot(change, matvec(self._information, change) - 2 * self._score).sum()
-        nobs = study.normal.nobs[0]
+        return float(self._mean_error(excess))
+
+    def errors_of_params(self, by_fold: Iterable[Array]) -> Array:
+        """The same (estimates,), given each fold's estimates (estimates, terms) of `params`."""
+        study, excess = self._study, np.zeros(())
+        resid = study.model.normal.row_weight * study.resid() - self._training_resid
+        weight = (study.trial.count - self.fit.trial.count) * study.normal.weight
+        for params, fold_resid, fold_weight in zip(by_fold, resid, weight):
+            change = (params - study.params) @ study.columns[0]
+            excess = excess + change**2 @ fold_weight - 2 * change @ fold_resid
+        return self._mean_error(excess)
+
+    def _mean_error(self, excess: Array) -> Array:
+        """From the held-out loss in excess of that of the study's own fit."""
+        study, nobs = self._study, self._study.normal.nobs[0]
         in_sample = study.scale[0] * (nobs - study.stage.n_terms) / nobs
-        return float(in_sample + excess / self._splits / study.normal.total[0])
+        return in_sample + excess / self._splits / study.normal.total[0]

@@ -52,27 +52,39 @@ class Advice:
     arms: list[Any]
     eligible: str | None
     rule: Cases | Scores | Spline
-    support: Support
+    support: Support | None  # None where there are no intervals
 
 
 def advise(decision: Decision, alpha: float, data: Any = None) -> Advice:
     """Describe a stage for the patients in `data`: by default the study's, if it has them."""
     check_alpha(alpha)
-    patients = decision.encode(data) if data is not None or decision.study.has_rows else None
+    rule, support = decision.rule, None
+    patients = rule.encode(data) if data is not None or decision.study.has_rows else None
     if patients is not None and not patients.rows.size:
         raise DataError(
             f"No row of data is eligible at stage {decision.number} and has all its tailoring "
             "variables. Give other patients, or leave data out."
         )
+    if decision.has_intervals:
+        measured = patients if rule is decision else _in_full(decision, patients, data)
+        support = _support(decision, measured, alpha / len(decision.fit.stages))
     coder, eligible = decision.coder, decision.study.spec.stages[decision.number - 1].eligible
     return Advice(
         decision.number,
         coder.treatment,
         list(coder.arms),
         eligible.text.strip("<>") if eligible else None,
-        _rule(decision, patients),
-        _support(decision, patients, alpha / len(decision.fit.stages)),
+        _rule(rule, patients),
+        support,
     )
+
+
+def _in_full(decision: Decision, patients: Encoded | None, data: Any) -> Encoded | None:
+    """The patients with the dropped variables too, which intervals need, if they all have them."""
+    if patients is None or decision.absent(data):
+        return None
+    encoded = decision.encode(data)
+    return encoded if encoded.rows.size == patients.rows.size else None
 
 
 def _rule(decision: Decision, patients: Encoded | None) -> Cases | Scores | Spline:
@@ -80,7 +92,7 @@ def _rule(decision: Decision, patients: Encoded | None) -> Cases | Scores | Spli
     has_slope = [slopes.any() for slopes in decision.merit(np.eye(len(coder.tailoring_names))).T]
     if not any(has_slope):
         return Cases({}, (), partial=False)
-    terms = terms_of(coder.tailoring_names, coder.tailoring)
+    terms = terms_of(coder.tailoring_names, decision.record.coder.tailoring)
     factors = [factor for term, kept in zip(terms, has_slope) if kept for factor in term]
     columns = {factor: coder.factors[factor].expression.columns for factor in factors}
     splines = [name for factor in columns if SPLINE.search(factor) for name in columns[factor]]

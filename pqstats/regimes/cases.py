@@ -198,7 +198,9 @@ def _patients_line(name: str, patients: Encoded) -> Line:
 
 def _whole_line(name: str, space: Space) -> Line | None:
     """All numbers, searched most finely where the SEs are least, which is where patients were."""
-    coder = space.decision.coder
+    coder, full = space.decision.coder, replace(space.decision, kept_only=False)
+    if not full.has_intervals:
+        return None
     factors = {factor for term in coder.tailoring for factor in term}
     expressions = [coder.factors[factor].expression for factor in factors]
     if any(name in rule.columns for rule in coder.open_arms.conditions.values()) or not all(
@@ -210,7 +212,7 @@ def _whole_line(name: str, space: Space) -> Line | None:
     for _ in range(CENTRING_STEPS):
         grid = np.unique(centre + np.concatenate([-DISTANCES, DISTANCES]))
         encoded = space.encode(grid)
-        se = space.decision.differences(1, 0, encoded.tailoring, alpha=0.5)[1]
+        se = full.differences(1, 0, encoded.tailoring, alpha=0.5)[1]
         se = np.fmax.reduce(spread(se, encoded.rows.mask, np.nan).reshape(-1, len(grid)))
         centre = grid[np.nanargmin(se)]
     # A straight line's SE doubles at 1.7 SDs from the mean.

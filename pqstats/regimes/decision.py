@@ -14,9 +14,12 @@ import numpy as np
 
 from pqstats.arrays import Array, blocks
 from pqstats.data.columns import Column
+from pqstats.data.table import Table
 from pqstats.design.coder import Encoded, StageCoder
+from pqstats.errors import DataError, listing
 from pqstats.estimation.arms import best_arms, recommended_arm
 from pqstats.grouping import combine, representatives
+from pqstats.inference.params_only import NO_FULL_FIT
 from pqstats.record import Fit, StageRecord
 from pqstats.study import Study
 
@@ -32,6 +35,7 @@ class Decision:
     fit: Fit
     number: int
     hypothetical: bool = False  # whether its data are points of a grid, and no patients
+    kept_only: bool = False  # whether it reads only the variables that selection kept
 
     @property
     def record(self) -> StageRecord:
@@ -39,7 +43,25 @@ class Decision:
 
     @property
     def coder(self) -> StageCoder:
-        return self.record.coder
+        return self.record.kept_coder if self.kept_only else self.record.coder
+
+    @property
+    def rule(self) -> Decision:
+        """The same decision on as few variables as it needs. That can leave it no intervals."""
+        return self if self.record.kept is None else replace(self, kept_only=True)
+
+    @property
+    def has_intervals(self) -> bool:
+        """They rest on the unpenalized fit, and so on every variable."""
+        return not (self.kept_only or self.fit.is_wide)
+
+    def absent(self, data: Any, with_main: bool = False) -> list[str]:
+        """The variables that selection dropped, and that `data` lacks."""
+        if data is None or self.record.kept is None or self.kept_only:
+            return []
+        table = Table.of(data, self.study.schema)
+        dropped = {*self.coder.columns(with_main)} - {*self.rule.coder.columns(with_main)}
+        return sorted(name for name in dropped if name not in table)
 
     @property
     def sense(self) -> float:
@@ -52,6 +74,11 @@ class Decision:
 
     def encode(self, data: Any, with_main: bool = False) -> Encoded:
         """The columns of `data` or, where that is None, of the stage's own patients."""
+        if absent := self.absent(data, with_main):
+            raise DataError(
+                f"data lacks {listing(absent)}. The rule does without them, but intervals rest on "
+                "the fit of every term. Add them, or use recommend() without alpha, or effects()."
+            )
         return self.study.encode(self.number, self.coder, data, with_main, self.hypothetical)
 
     def scores(self, tailoring: Array) -> Array:
@@ -68,8 +95,11 @@ class Decision:
         return best_arms(self.merit(encoded.tailoring), encoded.is_open, self.record.tie)
 
     def recommended(self, encoded: Encoded, among: Array | None = None) -> Array:
-        """Of the arms `among`, by default the `best`, the one that the unpenalized fit favours."""
-        tiebreak = self.unpenalized.merit(encoded.tailoring)
+        """Of the arms `among`, by default the `best`, the one that the unpenalized fit favours.
+
+        A selected fit goes by its own Q, so that no dropped variable has a say.
+        """
+        tiebreak = (self.unpenalized if self.record.kept is None else self).merit(encoded.tailoring)
         if among is not None:
             return np.where(among, tiebreak, -np.inf).argmax(axis=0)
         merit = self.merit(encoded.tailoring)
@@ -77,6 +107,8 @@ class Decision:
 
     def contenders(self, encoded: Encoded, alpha: float) -> Array:
         """Mark the `best` arms, and each open one whose interval leaves room for it to be best."""
+        if not self.has_intervals:
+            raise DataError(NO_FULL_FIT)
         first, profile = distinct_profiles(encoded)
         tailoring, leader = encoded.tailoring[:, first], self.recommended(encoded)[first]
         beaten = np.zeros((len(self.coder.arms), len(leader)), dtype=bool)
@@ -90,7 +122,10 @@ class Decision:
     def differences(self, a: int, b: int, tailoring: Array, alpha: float) -> Array:
         """Q of arm `a` less Q of arm `b`: rows of estimates, SEs, lower ends and upper ends."""
         lift, terms = self.coder.coding.lift, self.fit.effect_terms(self.number)
-        values = np.empty((4, tailoring.shape[1]))
+        values = np.full((4, tailoring.shape[1]), np.nan)
+        if not self.has_intervals:
+            values[0] = np.subtract(*self.scores(tailoring)[[a, b]])
+            return values
         for part in blocks(tailoring.shape[1], INTERVAL_WORKSPACE) if tailoring.size else ():
             contrasts = (lift[a] - lift[b]).T @ tailoring[:, part]
             values[:, part] = self.fit.inference.contrasts(contrasts, terms).with_interval(alpha)

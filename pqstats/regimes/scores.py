@@ -13,6 +13,8 @@ from pqstats.regimes.cutpoints import FLOAT_DIGITS
 from pqstats.regimes.decision import Decision
 
 LEAST_DIGITS = 4
+# With neither SEs nor patients to check the rounding by.
+UNCHECKED_DIGITS = 8
 # Rounding may move a score by this share of its SE, at any profile, and change no patient's arm.
 ROUNDING = 0.002
 RESCALINGS = ("center", "standardize", "scale")
@@ -35,11 +37,13 @@ def find_scores(decision: Decision, patients: Encoded | None, arms: list[int]) -
     columns, rescaling = _natural_units(coder)
     exact = decision.merit(np.eye(len(columns)))[arms]
     exact -= exact[0].copy()
-    for digits in range(LEAST_DIGITS, FLOAT_DIGITS + 1):
+    has_ses = not decision.fit.is_wide
+    least = LEAST_DIGITS if has_ses or patients is not None else UNCHECKED_DIGITS
+    for digits in range(least, FLOAT_DIGITS + 1):
         slopes = np.array([[float(f"{x:.{digits}g}") for x in row] for row in exact @ rescaling])
         rounded = np.linalg.solve(rescaling.T, slopes.T).T
-        errors = [_in_ses(decision, a, arms[0], gap) for a, gap in zip(arms, rounded - exact)]
-        if max(errors) <= ROUNDING and _agrees(decision, patients, arms, rounded):
+        errors = (_in_ses(decision, a, arms[0], gap) for a, gap in zip(arms, rounded - exact))
+        if (not has_ses or max(errors) <= ROUNDING) and _agrees(decision, patients, arms, rounded):
             break
     open_if = {a: rule.text for a, rule in coder.open_arms.conditions.items() if a in arms}
     partial = len(arms) < len(coder.arms)

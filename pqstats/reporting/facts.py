@@ -35,6 +35,7 @@ class StageFacts(NamedTuple):
     propensity_fitted: bool
     bias_reduced: bool
     overlap: Array | None  # per arm: least, median and greatest probability, effective n
+    kept: dict[str, bool]  # under selection, for each tailoring term
 
 
 class FitFacts(NamedTuple):
@@ -49,6 +50,7 @@ class FitFacts(NamedTuple):
     n_clusters: int
     imputations: int
     reweighted: bool  # for dropout
+    is_wide: bool  # whether the terms were too many for an unpenalized fit
     stages: list[StageFacts]  # those to report
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from pqstats.arrays import Array
 from pqstats.reporting.facts import METHODS, FitFacts, StageFacts
 
+# More names of terms than this would fill several lines.
+MOST_NAMED = 12
 # By column of the summary's frame: the mark on an interval, and what it means.
 MARKS = {
     "guarded": (
@@ -35,19 +37,33 @@ def unpenalized_name(fit: FitFacts, stage: StageFacts) -> str:
 
 def stage_lines(fit: FitFacts, stage: StageFacts) -> list[str]:
     """The facts of one stage, each as "Topic: text"."""
-    lines = [_rows(fit, stage), *_arms(stage), _penalty(fit, stage), *_weights(stage)]
+    penalty = _selection(fit, stage) if fit.options.select else [_penalty(fit, stage)]
+    lines = [_rows(fit, stage), *_arms(stage), *penalty, *_weights(stage)]
     if stage.bias_reduced:
         lines.append("Estimates: bias-reduced (Firth), as the outcome never varies in some group")
     clusters = f" over {fit.n_clusters:,} clusters" * bool(fit.n_clusters)
     covariance = f"Covariance: {fit.cov_type} sandwich{clusters}"
+    assumption = "Effects: assume the best treatment at every later stage"
+    if fit.is_wide:
+        return lines + [assumption] * (stage.number < fit.n_stages)
     if stage.number == fit.n_stages:
         return [*lines, covariance]
-    assumption = "Effects: assume the best treatment at every later stage"
     return [*lines, covariance + ", through later stages", assumption]
 
 
 def footnotes(fit: FitFacts, columns: dict[str, Array]) -> list[str]:
-    if fit.options.ci == "wald":
+    if fit.is_wide:
+        notes = [
+            "Only the kept terms are shown. The model has too many terms for an unpenalized fit, "
+            "so there are no intervals. To judge the rule, use cross_fitted_value()."
+        ]
+    elif fit.options.select:
+        notes = [
+            "A term that left has a coef of 0. Being kept is no evidence that a term matters: see "
+            "tailoring(). In both groups of columns an unmarked interval is the unpenalized coef "
+            "+/- t*SE, which holds whatever was selected. P-values agree with the intervals."
+        ]
+    elif fit.options.ci == "wald":
         notes = ["Each interval is coef +/- t*SE, which can undercover when effects are small."]
     elif fit.options.method == "hard-max":
         notes = ["An unmarked interval is coef +/- t*SE. P-values agree with the intervals."]
@@ -111,6 +127,17 @@ def _penalty(fit: FitFacts, stage: StageFacts) -> str:
         return f"Penalty: {what}; effects shrunk, no subgroup at zero"
     unit = "subjects" if len(stage.arms) == 2 else "subjects' pairs of arms"
     return f"Penalty: {what}; zero effect for {stage.zero_share:.0%} of {unit}"
+
+
+def _selection(fit: FitFacts, stage: StageFacts) -> list[str]:
+    how = f"{stage.lam:.3g} times the rule's (cross-validated)"
+    strength = how if fit.options.select == "cv" else "set by rule"
+    lines = [f"Penalty: lasso on whole terms, {strength}"]
+    for topic, is_kept in (("Tailoring terms kept", True), ("Tailoring terms dropped", False)):
+        names = [name for name, kept in stage.kept.items() if kept == is_kept]
+        more = [f"and {len(names) - MOST_NAMED:,} more"] * (len(names) > MOST_NAMED)
+        lines.append(f"{topic}: {', '.join(names[:MOST_NAMED] + more) or 'none'}")
+    return lines
 
 
 def _weights(stage: StageFacts) -> list[str]:

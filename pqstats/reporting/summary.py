@@ -70,6 +70,10 @@ class Summary(Report, StatsmodelsSummary):
 
 
 def _grid(fit: FitFacts, stage: StageFacts, rows: dict[str, Array], alpha: float) -> Grid:
+    place = f"Stage {stage.number}" if fit.n_stages > 1 else "Treatment"
+    title, facts = f"{place}: {stage.treatment}", notes.stage_lines(fit, stage)
+    if fit.is_wide:
+        return Grid(["Term", "coef"], _estimates(rows), title, facts, [("Penalized", 1)])
     groups = {"": notes.unpenalized_name(fit, stage)}
     if "unpenalized_coef" in rows:
         groups = {"": METHODS[fit.options.method], "unpenalized_": groups[""]}
@@ -94,11 +98,19 @@ def _grid(fit: FitFacts, stage: StageFacts, rows: dict[str, Array], alpha: float
         columns += group
         spans.append((name, len(group)))
     header, *cells = map(list, zip(*columns))
-    place = f"Stage {stage.number}" if fit.n_stages > 1 else "Treatment"
-    return Grid(header, cells, f"{place}: {stage.treatment}", notes.stage_lines(fit, stage), spans)
+    return Grid(header, cells, title, facts, spans)
+
+
+def _estimates(rows: dict[str, Array]) -> list[list[str]]:
+    """Rows of terms and coefficients, where there is no SE to round by."""
+    return [
+        [term, f"{coef:#.3g}"] for term, coef in zip(rows.get("label", rows["term"]), rows["coef"])
+    ]
 
 
 def _statsmodels_table(rows: dict[str, Array], alpha: float) -> EscapedTable:
+    if "se" not in rows:
+        return EscapedTable(["", "coef"], _estimates(rows))
     decimals = np.maximum(decimals_for(rows["se"]), STATSMODELS_DECIMALS).tolist()
     coef, se, lower, upper = (
         map(fixed, rows[measure], decimals) for measure in ("coef", "se", "lower", "upper")

@@ -20,6 +20,8 @@ def describe_regime(stages: list[Advice], n_stages: int, alpha: float) -> str:
     lines = [line for advice in stages for line in _stage(advice, n_stages)]
     if stages[0].number < n_stages:
         lines.append("An earlier stage's rule assumes the best treatment at every later stage.")
+    if stages[0].support is None:
+        return "\n".join([*lines, "To judge the rule, use cross_fitted_value()."])
     together = "all subgroups" + " and stages" * (n_stages > 1)
     return "\n".join([*lines, f"Support is by {level(alpha)} intervals for {together} at once."])
 
@@ -29,13 +31,15 @@ def _stage(advice: Advice, n_stages: int) -> list[str]:
     if n_stages > 1:
         where = f"Stage {advice.number}" + f" ({where})" * bool(where)
     verdict = ": ".join(filter(None, [where, _verdict(advice.support)]))
-    lines, cases = [verdict[0].upper() + verdict[1:]], advice.support.cases
-    if cases and cases.clauses and advice.support.share != 1:
-        lines.append(f"  Supported: {_cases(advice, cases, with_no_advice=False)}")
+    lines, support = [verdict[0].upper() + verdict[1:]], advice.support
+    if support and support.cases and support.cases.clauses and support.share != 1:
+        lines.append(f"  Supported: {_cases(advice, support.cases, with_no_advice=False)}")
     return [*lines, f"  Fitted rule: {_rule(advice)}"]
 
 
-def _verdict(support: Support) -> str:
+def _verdict(support: Support | None) -> str:
+    if support is None:
+        return "the model has too many terms for intervals, so this rule may be noise."
     if not support.any:
         return "the intervals support no part of this rule, which may be noise."
     if support.share is not None:

@@ -13,8 +13,10 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from pqstats.arrays import divide
 from pqstats.checks import check_flag, check_text
+from pqstats.errors import DataError
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.joint import joint_test
+from pqstats.inference.params_only import NO_FULL_FIT
 from pqstats.record import Fit
 from pqstats.regimes.decision import Decision
 from pqstats.results.hypotheses import TTest, read_constraints, term_hypotheses, wald_table
@@ -61,6 +63,10 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
     def _contrasts(self) -> Contrasts:
         return self._fit.inference.contrasts(None, self._terms)
 
+    def _require_full_fit(self) -> None:
+        if self._fit.is_wide:
+            raise DataError(NO_FULL_FIT)
+
     @cached_property
     def params(self) -> pd.Series:
         """The coefficients."""
@@ -94,6 +100,7 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
     @property
     def df_resid(self) -> int:
         """Rows less terms; with several stages, the least of these."""
+        self._require_full_fit()
         stages = [self._fit.stages[k - 1] for k in self._stages]
         return min(stage.nobs - len(stage.coder.names) for stage in stages)
 
@@ -325,6 +332,7 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
         from pqstats.reporting.plots.coefficients import plot_coefficients
         from pqstats.results.tables import coefficient_columns, fit_facts
 
+        self._require_full_fit()
         frame = pd.DataFrame(coefficient_columns(self._fit, self._stages, alpha, terms, labels))
         if not check_flag("intercept", intercept):
             frame = frame[frame["term"] != "Intercept"]

@@ -12,8 +12,10 @@ import pandas as pd
 
 from pqstats.arrays import Array
 from pqstats.checks import MAX_REPS, check_alpha, check_choice, check_count
+from pqstats.errors import DataError
 from pqstats.fitting import refit_estimator
 from pqstats.inference.bootstrap import XI_GRID, Resampler, calibrated, hybrid, percentile
+from pqstats.inference.params_only import NO_FULL_FIT
 from pqstats.parallel import run_in_chunks
 from pqstats.results.source import Source
 
@@ -118,6 +120,9 @@ def run_bootstrap(
     check_count("inner_reps", inner_reps, 2, MAX_REPS)
     if xi != "double" and not (isinstance(xi, Real) and 0 <= float(xi) < np.inf):
         raise ValueError(f"xi must be a number of 0 or more, or 'double'; got {xi!r}.")
+    if source.record.is_wide:
+        # Resampled lasso estimates give no interval for the true coefficients.
+        raise DataError(NO_FULL_FIT)
     fit, models = source.record, source.study.design.stage_models()
     resampler = Resampler(models, refit_estimator(fit), fit.inference.params)
     run = partial(

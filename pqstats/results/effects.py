@@ -39,10 +39,23 @@ def effects_table(
     check_choice("scale", scale, ("link", "response"))
     # Under a link, a difference in risk depends on the main effects too.
     on_response = scale == "response" and decision.study.spec.link is not None
-    pairs, encoded = arm_pairs(decision.coder, arms), decision.encode(data, on_response)
-    first, profile = distinct_profiles(encoded)
-    values = _measure(decision, encoded, first, pairs, alpha, on_response)[..., profile]
-    table = _table(decision, spread(values, encoded.rows.mask, np.nan), list(pairs))
+    pairs = arm_pairs(decision.coder, arms)
+
+    def measured(reader: Decision) -> tuple[Encoded, Array]:
+        encoded = reader.encode(data, on_response)
+        first, profile = distinct_profiles(encoded)
+        values = _measure(reader, encoded, first, pairs, alpha, on_response)[..., profile]
+        return encoded, spread(values, encoded.rows.mask, np.nan)
+
+    encoded, values = measured(decision.rule)
+    if (
+        decision.rule is not decision
+        and decision.has_intervals
+        and not decision.absent(data, on_response)
+    ):
+        # The rows that have the dropped variables too get their intervals.
+        values[1:] = measured(decision)[1][1:]
+    table = _table(decision, values, list(pairs))
     index = encoded.rows.table.index
     return table.set_axis(index if len(pairs) == 1 else index.repeat(len(pairs)))
 
@@ -81,6 +94,8 @@ def _measure(
         if on_response:
             values[:, pair] = response_differences(decision, encoded, rows, a, b, alpha)
         values[0, pair, is_zero] = 0.0
+        if not decision.has_intervals:
+            values[1:, pair] = np.nan
         values[:, pair, ~(is_open[a] & is_open[b])] = np.nan
     return values
 

@@ -16,6 +16,7 @@ from pqstats.regimes.decision import Decision
 from pqstats.reporting.facts import EffectCurves, EffectFacts
 from pqstats.reporting.labels import profile_labels
 from pqstats.results.effects import arm_pairs, effects_table, profiles_table
+from pqstats.terms import effect_terms
 
 CURVE_POINTS = 200
 # A path labels up to this many profiles. With more, it shows a spread of subjects.
@@ -37,7 +38,8 @@ def variable_to_follow(decision: Decision, along: str | None, data: Any) -> str 
     numeric = [name for name in values if rows[name].as_covariate().labels is None]
     if along is not None and along not in numeric:
         raise ValueError(f"along must be a numeric tailoring variable: {listing(numeric)}.")
-    return along or next((name for name in numeric if not values[name]), None)
+    kept_first = sorted(numeric, key=lambda name: name not in decision.rule.coder.tailoring_values)
+    return along or next((name for name in kept_first if not values[name]), None)
 
 
 def labelled_profiles(
@@ -72,7 +74,8 @@ def effect_curves(
 
 def penalty_path(decision: Decision) -> pd.DataFrame:
     fit, coder = decision.fit, decision.coder
-    if fit.options.method != "pq" or decision.number not in penalized_stages(len(fit.stages)):
+    is_penalized = fit.options.select or decision.number in penalized_stages(len(fit.stages))
+    if fit.options.method != "pq" or not is_penalized:
         raise ValueError("This stage has no penalty, so it has no path over lam.")
     lams, psi, (grid, errors) = diagnostics.penalty_path(
         fit, decision.study.design, decision.number
@@ -82,6 +85,16 @@ def penalty_path(decision: Decision) -> pd.DataFrame:
     on_grid = np.isclose(lams[:, None], grid, atol=0)
     path["cv_error"] = np.where(on_grid.any(axis=1), errors[on_grid.argmax(axis=1)], np.nan)
     return path
+
+
+def terms_on_path(decision: Decision) -> pd.DataFrame:
+    """Each tailoring term's size in SEs, over falling multiples of the rule's penalty."""
+    multipliers, sizes = diagnostics.term_sizes(
+        decision.fit, decision.study.design, decision.number
+    )
+    terms = effect_terms(decision.coder)
+    by_term = {":".join(t): size for t, size in zip(terms, sizes.T[-len(terms) :]) if t}
+    return pd.DataFrame(by_term, multipliers)
 
 
 def effects_on_path(decision: Decision, path: pd.DataFrame) -> tuple[pd.DataFrame, bool]:

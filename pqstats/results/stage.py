@@ -19,6 +19,7 @@ from pqstats.results.base import Coefficients
 from pqstats.results.effects import effects_table, profiles_table
 from pqstats.results.models import require_rows
 from pqstats.results.source import Source, StageModel
+from pqstats.results.tailoring import kept_by_term, tailoring_table
 
 # Plots are imported where they are made: matplotlib is optional, and `import pqstats` stays quick.
 if TYPE_CHECKING:
@@ -74,13 +75,45 @@ class StageResults(Coefficients):
 
     @property
     def lam(self) -> float:
-        """The penalty's strength λ, which is 0 at a stage with no penalty."""
+        """The penalty's strength λ, which is 0 at a stage with no penalty.
+
+        With `select` it is a multiple of the rule's penalty on the tailoring terms.
+        """
         return self._record.lam
 
     @property
     def arms(self) -> list[Any]:
         """The arms' labels, in the order of their coding."""
         return list(self._coder.arms)
+
+    @property
+    def selected(self) -> list[str]:
+        """The tailoring terms that the fit kept. For evidence that they matter, see `tailoring`."""
+        kept = kept_by_term(self._fit, self.number)
+        return [":".join(term) for term in kept if kept[term]]
+
+    def tailoring(self) -> pd.DataFrame:
+        """Test whether each tailoring term changes the treatment's effect, and whether any does.
+
+        The tests are on the unpenalized fit, so they hold whatever was selected. A term is tested
+        with all its levels and arms, and with any term that contains it, as ``x:z`` and ``I(x**2)``
+        contain ``x``.
+
+        Returns
+        -------
+        DataFrame
+            A row per term and a row ``"all"``, with columns `kept`, `df`, `pvalue` and
+            `adjusted`. Read `adjusted`: it allows for every test in the table. With too many
+            terms for an unpenalized fit, p-values are missing.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> res = pqstats.pql("R2 ~ 1", "A2 ~ O1 + O2", pqstats.load_depression()).fit(select=True)
+        >>> (res.tailoring().adjusted < 0.05).to_dict()
+        {'O1': True, 'O2': False, 'all': True}
+        """
+        return tailoring_table(self._fit, self.number)
 
     @property
     def unpenalized(self) -> StageResults:
@@ -111,6 +144,7 @@ class StageResults(Coefficients):
 
         Under a link that is divided by the mean of the variance function: it is the dispersion.
         """
+        self._require_full_fit()
         return self._scale_and_rsquared()[0]
 
     @property
@@ -135,7 +169,8 @@ class StageResults(Coefficients):
         Parameters
         ----------
         data : DataFrame, optional
-            Needs only the tailoring variables, and whatever decides which arms are open.
+            Needs only the tailoring variables, and whatever decides which arms are open. With
+            `select` and no `alpha`, it needs only those that were kept.
         alpha : float, optional
             Also count as tied each open arm whose 1 - `alpha` interval against the best holds 0.
             These are the intervals of `effects`, one patient at a time.
@@ -152,7 +187,7 @@ class StageResults(Coefficients):
         >>> res.recommend({"O1": [-1, 1]}, alpha=0.05, ties="either").tolist()
         ['either', 'mirtazapine']
         """
-        decision, labels = self._decision, self.arms
+        decision, labels = self._decision.rule if alpha is None else self._decision, self.arms
         encoded, tied = decision.encode(data), None
         if alpha is not None:
             check_alpha(alpha)
@@ -178,13 +213,13 @@ class StageResults(Coefficients):
         Parameters
         ----------
         data : DataFrame, optional
-            Needs every variable in the stage's formulas.
+            Needs every variable in the stage's formulas or, with `select`, those that were kept.
         exog : DataFrame, optional
             statsmodels' name for `data`.
         """
         if data is not None and exog is not None:
             raise ValueError("exog is another name for data. Give one of them.")
-        decision = self._decision
+        decision = self._decision.rule
         encoded = decision.encode(data if exog is None else exog, with_main=True)
         main = self._fit.inference.params[self._terms][: len(encoded.main)] @ encoded.main
         q, link = main + decision.scores(encoded.tailoring), decision.study.spec.link
@@ -235,7 +270,8 @@ class StageResults(Coefficients):
         DataFrame
             Columns `effect`, `se`, `lower`, `upper` and `zero`, which says that the penalty set
             the effect to zero. With several pairs of arms each subject has a row per pair, named
-            in a first column `contrast`.
+            in a first column `contrast`. With `select`, a row that lacks a dropped variable has
+            its effect, but no SE or interval.
         """
         return effects_table(self._decision, data, alpha, arms, scale)
 
@@ -272,6 +308,7 @@ class StageResults(Coefficients):
         >>> list(res.stage(1).average_effect().index)
         ['sertraline - bupropion']
         """
+        self._require_full_fit()
         return average_effect(self._source, self.number, alpha)
 
     def penalty_path(self) -> pd.DataFrame:
@@ -310,6 +347,7 @@ class StageResults(Coefficients):
         from pqstats.reporting.plots.effects import plot_curves, plot_profiles
         from pqstats.results import figures
 
+        self._require_full_fit()
         decision = self._decision
         facts = figures.effect_facts(decision, arms)
         if along := figures.variable_to_follow(decision, along, data):
@@ -319,10 +357,16 @@ class StageResults(Coefficients):
         return plot_profiles(facts, tables, alpha, ax)
 
     def plot_path(self, *, ax: Axes | None = None) -> Figure:
-        """Plot the effects over λ, with the chosen value and the cross-validation curve."""
-        from pqstats.reporting.plots.path import plot_path
+        """Plot the effects over λ, with the chosen value and the cross-validation curve.
+
+        With `select`, plot the tailoring terms as they enter.
+        """
+        from pqstats.reporting.plots.path import plot_path, plot_terms
         from pqstats.results import figures
 
+        if self._fit.options.select:
+            facts = figures.effect_facts(self._decision, None)
+            return plot_terms(facts, figures.terms_on_path(self._decision), self.lam, ax)
         decision, path = self._decision, self.penalty_path()
         effects, labelled = figures.effects_on_path(decision, path)
         facts = figures.effect_facts(decision, None)

@@ -14,6 +14,7 @@ from pqstats.inference.intervals import Contrasts
 from pqstats.record import Fit
 from pqstats.reporting.facts import FitFacts, StageFacts
 from pqstats.reporting.labels import relabel
+from pqstats.results.tailoring import kept_by_term
 
 
 def coefficient_columns(
@@ -29,15 +30,20 @@ def coefficient_columns(
     }
     if labels is not None:
         columns["label"] = relabel(names, labels)
-    inferences = {"": fit.inference}
-    if fit.options.method != "hard-max":
-        inferences["unpenalized_"] = fit.inference.unpenalized()
     span = slice(fit.slices[numbers[0]].start, fit.slices[numbers[-1]].stop)
-    for prefix, inference in inferences.items():
-        measures = _measures(inference.contrasts(None, span), alpha)
-        columns.update({prefix + name: values for name, values in measures.items()})
     is_effect = [np.arange(len(c.names)) >= len(c.main_names) for c in coders.values()]
     shown = np.concatenate(is_effect) | (terms == "all")
+    if fit.is_wide:
+        # There are no intervals, and the rest would be hundreds of rows of zeros.
+        columns["coef"] = fit.inference.params[span]
+        shown &= np.concatenate([np.asarray(fit.stages[k - 1].kept) > 0 for k in numbers])
+    else:
+        inferences = {"": fit.inference}
+        if fit.options.method != "hard-max":
+            inferences["unpenalized_"] = fit.inference.unpenalized()
+        for prefix, inference in inferences.items():
+            measures = _measures(inference.contrasts(None, span), alpha)
+            columns.update({prefix + name: values for name, values in measures.items()})
     return {name: np.asarray(values)[shown] for name, values in columns.items()}
 
 
@@ -83,13 +89,14 @@ def fit_facts(spec: Spec, fit: Fit, numbers: list[int]) -> FitFacts:
         n_clusters=fit.n_clusters,
         imputations=fit.imputations,
         reweighted=spec.missing == "ipw",
+        is_wide=fit.is_wide,
         stages=[_stage_facts(spec, fit, number) for number in numbers],
     )
 
 
 def _stage_facts(spec: Spec, fit: Fit, number: int) -> StageFacts:
     written, record = spec.stages[number - 1], fit.stages[number - 1]
-    coder = record.coder
+    coder, kept = record.coder, {} if record.kept is None else kept_by_term(fit, number)
     return StageFacts(
         number=number,
         treatment=coder.treatment,
@@ -106,4 +113,5 @@ def _stage_facts(spec: Spec, fit: Fit, number: int) -> StageFacts:
         propensity_fitted=bool(written.propensity),
         bias_reduced=bool(record.bias_reduced),
         overlap=record.overlap,
+        kept={":".join(term): is_kept for term, is_kept in kept.items()},
     )

@@ -54,7 +54,7 @@ def second_stage(trial, formula="R2 ~ O1", treat="A2 ~ O1", **options):
 )
 def test_formula_errors(trial, formula, treat, message):
     with pytest.raises(DataError, match=f"(?s)^Stage 2: .*{message}"):
-        second_stage(trial, formula, treat)
+        second_stage(trial, formula, treat).fit()
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_data_errors(trial, column, value, message):
 
 
 def test_too_few_rows(trial):
-    with pytest.raises(DataError, match="Stage 2: the model has 8 terms but only 8 rows"):
-        pql(data=trial[:8], **DEPRESSION)
+    with pytest.raises(DataError, match="Stage 1: the model has 8 terms but only 8 rows"):
+        pql(DEPRESSION["formula"][1], DEPRESSION["treat"][1], trial[:8]).fit()
     with pytest.raises(DataError, match="no rows"):
         pql(data=trial[:0], **DEPRESSION)
 

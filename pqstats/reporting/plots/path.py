@@ -1,4 +1,4 @@
-"""The effects over λ, with the chosen value and the cross-validation curve."""
+"""The effects or the tailoring terms over λ, with the chosen value."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from matplotlib.figure import Figure
 from pqstats.reporting.facts import EffectFacts
 from pqstats.reporting.plots.canvas import axes, finish, heading, legend
 from pqstats.reporting.plots.effects import effect_label, mark_sides
+
+# matplotlib has this many colours. Smaller terms are grey.
+MOST_NAMED = 10
 
 
 def plot_path(
@@ -40,3 +43,19 @@ def plot_path(
     legend(ax, handles, "below")
     title = heading(facts.stage, "effects as the penalty grows")
     return finish(ax, title, "λ", effect_label(facts))
+
+
+def plot_terms(facts: EffectFacts, sizes: pd.DataFrame, chosen: float, ax: Axes | None) -> Figure:
+    """`sizes` has a column per tailoring term, and is indexed by the penalty's multiplier."""
+    ax = axes(ax)
+    at_chosen = sizes.loc[chosen]
+    named = at_chosen[at_chosen > 0].nlargest(MOST_NAMED).index
+    handles = {name: ax.plot(sizes[name], zorder=3)[0] for name in named}
+    others = sizes.drop(columns=named).loc[:, lambda rest: rest.any()]
+    if others.size:
+        handles["other terms"] = ax.plot(others, color="0.75", linewidth=0.8)[0]
+    handles["chosen penalty"] = ax.axvline(chosen, color="black", linestyle=":")
+    ax.set(xscale="log", xlim=(sizes.index.max(), sizes.index.min()))
+    legend(ax, handles, "right")
+    title = heading(facts.stage, "tailoring terms as the penalty falls")
+    return finish(ax, title, "Penalty, as a multiple of the rule's", "Size, in SEs")

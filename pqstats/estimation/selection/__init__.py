@@ -1,0 +1,1 @@
+"""Choosing a stage's terms by a group lasso. Arrays only."""
