@@ -112,8 +112,13 @@ def quadratic(basis: Array, middle: Array, columns: Array) -> Array:
     stacked = middle.reshape(*studies, -1, size)
     count = stacked.shape[-2] // size
     result = np.empty((*studies, count, columns.shape[-1]))
-    for part in blocks(columns.shape[-1], 2 * middle.size // size):
+    for part in blocks(columns.shape[-1], 2 * middle.size // max(size, count)):
         mapped = transpose(basis) @ columns[..., part]
-        weighted = (stacked @ mapped).reshape(*studies, count, size, -1)
-        np.einsum("...bik,...ik->...bk", weighted, mapped, out=result[..., part])
+        if count > size:  # many forms, as for the pairs of many arms, share the products uᵢuⱼ
+            products = mapped[..., None, :] * mapped[..., None, :, :]
+            forms = stacked.reshape(*studies, count, -1)
+            result[..., part] = forms @ products.reshape(*products.shape[:-3], size**2, -1)
+        else:
+            weighted = (stacked @ mapped).reshape(*studies, count, size, -1)
+            np.einsum("...bik,...ik->...bk", weighted, mapped, out=result[..., part])
     return np.abs(result, out=result).reshape(*middle.shape[:-2], -1)

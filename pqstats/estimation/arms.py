@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pqstats.arrays import Array
+from pqstats.arrays import ALL, Array
 
 
 class ArmCoding:
@@ -22,8 +22,6 @@ class ArmCoding:
         A subject with profile v on arm a has effect columns ``v @ lift[a]``.
     first, second : (pairs,)
         Every pair of arms, in order.
-    pair_lift : (pairs, tailoring terms, effect columns)
-        As `lift`, for half of the second arm's Q minus the first's.
     kept : (effect columns,)
         Which tailoring-by-arm products are in the model. Arms that are closed to some
         subjects can leave others without meaning.
@@ -37,7 +35,6 @@ class ArmCoding:
         self.kept = np.arange(n_tailoring * (n_arms - 1)) if kept is None else kept
         self.lift = lift.reshape(n_arms, n_tailoring, -1).take(self.kept, axis=2)
         self.first, self.second = np.array(list(combinations(range(n_arms), 2))).T
-        self.pair_lift: Array = (self.lift[self.second] - self.lift[self.first]) / 2
 
     def columns(self, tailoring: Array, mix: Array) -> Array:
         """Effect columns (..., columns, subjects) of a mix of arms (..., arms, subjects)."""
@@ -51,20 +48,33 @@ class ArmCoding:
 
     def arm_effects(self, tailoring: Array, psi: Array) -> Array:
         """Each arm's Q less the main effects, as (batch, arms, profiles)."""
-        return _apply(self.lift, tailoring, psi)
+        return _apply(self._slopes(psi), tailoring)
 
-    def half_effects(self, tailoring: Array, psi: Array) -> Array:
-        """Half of each pair's difference in Q, as (batch, pairs, profiles)."""
-        return _apply(self.pair_lift, tailoring, psi)
+    def half_effects(self, tailoring: Array, psi: Array, pairs: Array | slice = ALL) -> Array:
+        """Half of the second arm's Q less the first's, as (batch, pairs, profiles)."""
+        halves = self._slopes(psi / 2)
+        slopes = halves.take(self.second[pairs], axis=1) - halves.take(self.first[pairs], axis=1)
+        return _apply(slopes, tailoring)
 
-    def open_pairs(self, is_open: Array) -> Array:
-        return is_open.take(self.first, axis=-2) & is_open.take(self.second, axis=-2)
+    def sum_of_half_effects(self, moments: Array) -> Array:
+        """The gradient in ψ (batch, effect columns) of Σ amount·f.
+
+        `moments` (batch, pairs, tailoring terms) holds each pair's Σ amount·S₂.
+        """
+        by_arm = (self.indicators(self.second) - self.indicators(self.first)) @ moments / 2
+        return by_arm.reshape(len(moments), -1) @ self.lift.reshape(-1, len(self.kept))
+
+    def _slopes(self, psi: Array) -> Array:
+        """Each arm's coefficients (batch, arms, tailoring terms)."""
+        return (psi @ self.lift.reshape(-1, len(self.kept)).T).reshape(-1, *self.lift.shape[:2])
+
+    def open_pairs(self, is_open: Array, pairs: Array | slice = ALL) -> Array:
+        return is_open.take(self.first[pairs], axis=-2) & is_open.take(self.second[pairs], axis=-2)
 
 
-def _apply(lift: Array, tailoring: Array, psi: Array) -> Array:
-    slopes = psi @ lift.reshape(-1, lift.shape[2]).T
-    values = slopes.reshape(*tailoring.shape[:-2], -1, lift.shape[1]) @ tailoring
-    return values.reshape(len(psi), len(lift), -1)
+def _apply(slopes: Array, tailoring: Array) -> Array:
+    values = slopes.reshape(*tailoring.shape[:-2], -1, slopes.shape[2]) @ tailoring
+    return values.reshape(*slopes.shape[:2], -1)
 
 
 def best_arms(merit: Array, candidates: Array, tie: Array | float) -> Array:

@@ -23,7 +23,7 @@ from itertools import cycle
 import numpy as np
 from scipy.special import ndtri
 
-from pqstats.arrays import Array, divide
+from pqstats.arrays import Array, divide, transpose
 from pqstats.estimation.arms import best_arms
 from pqstats.estimation.penalized import PenalizedProblem
 from pqstats.estimation.penalties import LQA_ZERO, Penalty, PenaltyPath
@@ -63,7 +63,9 @@ def optimistic_arms(fit: StageFit) -> Policy:
     choice, to_params = fit.stage.choice, fit.normal.to_params[:, None]
     main = choice.typical_main[:, None] @ to_params[:, :, : fit.stage.n_main]
     maps = main + choice.coding.lift @ to_params[:, :, fit.stage.effects]
-    bound = choice.variances(maps, OPTIMISM**2 * classical_covariance(fit)[:, None])[:, 0]
+    maps = choice.tailoring_factor[:, None] @ maps
+    forms = maps @ classical_covariance(fit)[:, None] @ transpose(maps)
+    bound = choice.variances(OPTIMISM**2 * forms)
     np.sqrt(bound, out=bound)
     bound += merit(fit)
     return _highest(fit, bound)

@@ -95,10 +95,9 @@ class PenalizedProblem:
         return rows @ self._to_params
 
     def _sum_of_rows(self, amounts: Array) -> Array:
-        lift, tailoring = self._choice.coding.pair_lift, self._choice.tailoring
-        by_pair = amounts[:, : self.n_effects].reshape(len(amounts), len(lift), -1)
-        effects = by_pair @ transpose(tailoring)
-        psi = effects.reshape(len(amounts), -1) @ lift.reshape(-1, lift.shape[2])
+        coding, tailoring = self._choice.coding, self._choice.tailoring
+        by_pair = amounts[:, : self.n_effects].reshape(len(amounts), len(coding.first), -1)
+        psi = coding.sum_of_half_effects(by_pair @ transpose(tailoring))
         return vecmat(np.concatenate([amounts[:, self.n_effects :], psi], axis=1), self._to_params)
 
     def _screened(self, weights: Array) -> Array:

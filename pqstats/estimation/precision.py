@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pqstats.arrays import Array, divide
+from pqstats.arrays import Array, divide, gram, transpose
 from pqstats.estimation.meat import System, meat
 from pqstats.estimation.stage_model import StageFit
 
@@ -32,9 +32,7 @@ def robust_covariance(fit: StageFit) -> Array:
 
 def effect_variance(fit: StageFit, covariance: Array) -> Array:
     """The variance (batch, pairs, profiles) of each half-effect f̃."""
-    choice, effects = fit.stage.choice, fit.stage.effects
-    maps = choice.coding.pair_lift @ fit.normal.to_params[:, None, effects, effects]
-    return choice.variances(maps, covariance[:, None, effects, effects])[:, 0]
+    return fit.stage.choice.variances(_effect_forms(fit, covariance))
 
 
 def pair_weights(fit: StageFit) -> Array:
@@ -45,6 +43,19 @@ def pair_weights(fit: StageFit) -> Array:
 
 def typical_se(fit: StageFit, covariance: Array) -> Array:
     """s (batch,): the root mean square, over subjects and their open pairs, of f̃'s SE."""
-    weights = pair_weights(fit)
-    total = np.einsum("bpk,bpk->b", weights, effect_variance(fit, covariance))
-    return np.sqrt(divide(total, np.einsum("bpk->b", weights)))
+    choice = fit.stage.choice
+    z = transpose(choice.tailoring_basis) @ choice.tailoring
+    weights = choice.by_profile(fit.normal.row_weight)[:, None]
+    if not choice.is_open.all():
+        weights = weights * choice.open_pairs
+    # Σ w·z'Fz is the inner product of F and Σ w·zz', which pairs share if every arm is open.
+    moments = np.stack([gram(z, pair) for pair in weights.swapaxes(0, 1)], axis=1)
+    total = np.einsum("bpij,bpij->b", _effect_forms(fit, covariance), moments)
+    subjects = np.einsum("bpk->b", weights) * len(choice.coding.first) / weights.shape[1]
+    return np.sqrt(divide(np.abs(total), subjects))
+
+
+def _effect_forms(fit: StageFit, covariance: Array) -> Array:
+    effects = fit.stage.effects
+    to_psi = fit.normal.to_params[:, effects, effects]
+    return fit.stage.choice.pair_forms(to_psi, covariance[:, effects, effects])

@@ -57,15 +57,24 @@ class Choice:
         places += self.profile_numbers
         return pick(values.reshape(len(values), -1), places)
 
-    def variances(self, maps: Array, covariances: Array, profiles: slice = ALL) -> Array:
-        """The variances (batch, covariances, maps, profiles) of the contrasts S₂'·map.
+    def pair_forms(self, to_psi: Array, covariance: Array) -> Array:
+        """The matrices F (batch, pairs, tailoring terms, the same) of Var(f) = z'Fz.
 
-        `maps` is (batch, maps, tailoring terms, terms), and `covariances` (batch, any number,
-        terms, terms).
+        z holds a profile's orthonormal tailoring terms, and ψ is `to_psi` (batch, effect columns,
+        terms) times an estimate of this `covariance` (batch, terms, terms).
         """
-        whitened = (self.tailoring_factor[:, None] @ maps)[:, None]
-        middle = whitened @ covariances[:, :, None] @ transpose(whitened)
-        return quadratic(self.tailoring_basis, middle, self.tailoring[..., profiles])
+        coding = self.coding
+        arms, size, _ = coding.lift.shape
+        maps = self.tailoring_factor[:, None] @ (coding.lift @ to_psi[:, None])
+        maps = maps.reshape(len(maps), arms * size, -1)
+        # The covariance of every two arms' effects, which each pair then reads.
+        joint = (maps @ covariance @ transpose(maps)).reshape(-1, arms, size, arms, size)
+        joint, a, b = joint.swapaxes(2, 3), coding.first, coding.second
+        return (joint[:, a, a] + joint[:, b, b] - joint[:, a, b] - joint[:, b, a]) / 4
+
+    def variances(self, forms: Array, profiles: Array | slice = ALL) -> Array:
+        """z'Fz (batch, ..., profiles), for each of `forms` (batch, ..., terms, terms)."""
+        return quadratic(self.tailoring_basis, forms, self.tailoring[..., profiles])
 
 
 @dataclass

@@ -26,11 +26,13 @@ The bound and κ are our own: see "The bias allowance" in docs/mathematics.md.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import ndtr
 
-from pqstats.arrays import Array, blocks, divide, dot, matvec, transpose
-from pqstats.estimation.arms import shares
+from pqstats.arrays import ALL, Array, blocks, divide, dot, matvec, transpose
+from pqstats.estimation.arms import ArmCoding, shares
 from pqstats.estimation.policies import ProfilePolicy
 from pqstats.estimation.pseudo_outcomes import PseudoOutcome
 from pqstats.estimation.recursion import Recursion
@@ -40,6 +42,8 @@ from pqstats.estimation.recursion import Recursion
 MARGIN_PER_LOG_TERM = 0.42
 # Past this many SEs g is zero to rounding error, and its exponential would underflow.
 LARGEST_GAP = 10.0
+# About how many arrays `overshoot` holds at once for each rival arm, which sizes its blocks.
+NUMBERS_PER_RIVAL = 6
 
 
 def bias_bounds(
@@ -64,26 +68,44 @@ def bias_bounds(
     return np.stack(vectors, axis=1), np.stack(matrices, axis=1)
 
 
-def overshoot(maximum: PseudoOutcome, covariances: Array, profiles: slice) -> Array:
+def overshoot(maximum: PseudoOutcome, covariances: Array) -> Array:
     """b (batch, profiles), given some `covariances` of the stage's effect coefficients."""
     fit, stage, choice = maximum.fit, maximum.fit.stage, maximum.fit.stage.choice
-    coding, tailoring = choice.coding, choice.tailoring[..., profiles]
-    # From the orthonormal coefficients to each pair of arms' slopes on the tailoring terms.
-    to_pairs = coding.pair_lift @ stage.basis[:, None, stage.effects, stage.effects]
-    # These are of half-effects, so d and σ are twice as large.
-    half_se = np.sqrt(choice.variances(to_pairs, covariances, profiles).max(axis=1))
-    half_gap = np.abs(coding.half_effects(tailoring, fit.params[:, stage.effects]))
-
+    assert isinstance(maximum.policy, ProfilePolicy)
+    coding, is_best = choice.coding, maximum.policy.weights
+    psi, to_psi = fit.params[:, stage.effects], stage.basis[:, stage.effects, stage.effects]
+    forms = np.stack([choice.pair_forms(to_psi, each) for each in covariances.swapaxes(0, 1)], 1)
     effect_terms = sum(each.n_terms - each.n_main for each in fit.trial.stages)
     margin = MARGIN_PER_LOG_TERM * np.log1p(effect_terms)
-    x = np.clip(divide(half_gap, half_se) - margin, 0.0, LARGEST_GAP)
-    g = np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi) - x * ndtr(-x)
+    total = np.zeros((len(psi), choice.n_profiles))
+    for arms, pairs, profiles in _rivals(coding, is_best):
+        # These are of half-effects, so d and σ are twice as large.
+        half_se = np.sqrt(choice.variances(forms[:, :, pairs], profiles).max(axis=1))
+        half_gap = np.abs(coding.half_effects(choice.tailoring[..., profiles], psi, pairs))
+        x = np.clip(divide(half_gap, half_se) - margin, 0.0, LARGEST_GAP)
+        g = np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi) - x * ndtr(-x)
+        g *= coding.open_pairs(choice.is_open[..., profiles], pairs)
+        # Tied best arms share that role equally.
+        share = shares(is_best[..., profiles])[:, arms].sum(axis=1)
+        total[:, profiles] += 2 * share * np.einsum("bpk,bpk->bk", half_se, g)
+    return total
 
-    assert isinstance(maximum.policy, ProfilePolicy)
-    best = shares(maximum.policy.weights[..., profiles])
-    # A pair counts if it holds the best arm. Tied best arms share that role equally.
-    is_rival = (best[:, coding.first] + best[:, coding.second]) * choice.open_pairs[..., profiles]
-    return 2 * np.einsum("bpk,bpk,bpk->bk", is_rival, half_se, g)
+
+def _rivals(coding: ArmCoding, is_best: Array) -> Iterator[tuple[slice, Array, Array | slice]]:
+    """Yield arms, the pairs that hold each of them, and a block of profiles where one is best.
+
+    So J arms cost J − 1 pairs for each profile, not J(J − 1)/2.
+    """
+    batch, n_arms, n_profiles = is_best.shape
+    width = NUMBERS_PER_RIVAL * batch * n_arms
+    if n_arms == 2:
+        yield from ((ALL, np.arange(1), part) for part in blocks(n_profiles, width))
+        return
+    for arm in range(n_arms):
+        pairs = np.flatnonzero((coding.first == arm) | (coding.second == arm))
+        led = np.flatnonzero(is_best[:, arm].any(axis=0))
+        for part in blocks(len(led), width) if len(led) else ():
+            yield slice(arm, arm + 1), pairs, led[part]
 
 
 def _stage_bound(
@@ -92,12 +114,12 @@ def _stage_bound(
     """P·Σ zᵢbᵢ, and (Σ uᵢbᵢ)·P·(Σ zᵢzᵢ'bᵢ/uᵢ)·P'. The sums are weighted, and run over profiles."""
     choice = maximum.fit.stage.choice
     gram = transpose(projection) @ projection  # uᵢ² = zᵢ'·P'P·zᵢ
-    weight = choice.by_profile(maximum.fit.model.normal.row_weight)
+    weighted = choice.by_profile(maximum.fit.model.normal.row_weight)
+    weighted = weighted * overshoot(maximum, covariances)
     batch, size, _ = gram.shape
     sum_zb, sum_ub, sum_zzb = np.zeros((batch, size)), np.zeros(batch), np.zeros_like(gram)
-    numbers_per_profile = batch * (2 * size + 4 * choice.coding.n_arms**2)
-    for profiles in blocks(choice.n_profiles, numbers_per_profile):
-        b = weight[:, profiles] * overshoot(maximum, covariances, profiles)
+    for profiles in blocks(choice.n_profiles, 4 * batch * size):
+        b = weighted[:, profiles]
         z = transpose(choice.tailoring_basis) @ choice.tailoring[..., profiles]
         u = np.sqrt(np.abs(np.einsum("bik,bik->bk", gram @ z, z)))
         sum_zb += matvec(z, b)
