@@ -44,6 +44,9 @@ def anonymous(
     in_code += [
         test for c in coders for rule in c.open_arms.conditions.values() for test in rule.tests
     ]
+    if spec.groups in schema:
+        # Cluster labels are no more kept than IDs are.
+        schema = {**schema, spec.groups: replace(schema[spec.groups], identifies=True)}
     treatments = [coder.treatment for coder in coders]
     kept = {
         name: _shared_type(held, [e for e in in_code if name in e.columns], name in treatments)
@@ -126,10 +129,11 @@ def _check_transforms(factor: Factor) -> None:
 
 
 def _round_knots(knots: Any) -> str:
-    """Arguments for a like spline, rounded to a hundredth of its range or less."""
-    digits = int(2 - np.floor(np.log10(np.ptp(knots))))
+    """Arguments for a like spline, with bounds too round to give the extremes away."""
+    digits = int(-np.floor(np.log10(np.ptp(knots))))
     step = 10.0**-digits
-    low, *inner, high = np.round([knots[0] - step, *knots[1:-1], knots[-1] + step], digits).tolist()
+    bounds = [(np.ceil(knots[0] / step) - 1) * step, (np.floor(knots[-1] / step) + 1) * step]
+    low, *inner, high = np.round([bounds[0], *knots[1:-1], bounds[1]], digits + 2).tolist()
     return f"knots={inner}, lower_bound={low}, upper_bound={high}"
 
 

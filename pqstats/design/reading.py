@@ -216,13 +216,16 @@ class StageData:
         }
 
     def _in_doubt(self, absences: list[Absence]) -> DataError:
+        # A band from pd.cut is named by its text, which can be pasted.
+        names = [x if isinstance(x, str | int | float) else str(x) for x in self.labels]
+
         def argument(closed: list[Absence]) -> str:
             entries = [
                 None if given is None else {arm: rule.text for arm, rule in given.items()}
                 for given in (stage.available for stage in self._model.stages)
             ]
             conditions = self._conditions(closed).items()
-            entries[self._number - 1] = {self.labels[arm]: text for arm, text in conditions}
+            entries[self._number - 1] = {names[arm]: text for arm, text in conditions}
             return f"available={entries}"
 
         doubt = next(absence for absence in absences if not absence.is_closed)

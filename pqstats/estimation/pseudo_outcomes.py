@@ -3,7 +3,8 @@
     V = B + Σ π(a)·Q(a) − Q(arm given)
 
 B is the stage's response Y or, in the paper's form, Q(arm given). A patient with no choice hands
-back Y. π is held fixed in the derivatives, so tied best arms are averaged over.
+back Y. π is the policy's weight on each arm: 1 on the best, under hard-max. It is held fixed
+in the derivatives, so tied best arms are averaged over.
 """
 
 from __future__ import annotations

@@ -28,8 +28,8 @@ def assemble(
     jacobian, projections = sandwich.jacobian(recursions, unpenalized)
     bread = np.linalg.inv(jacobian)
     # With clusters, CR3 already holds what stressing the leverages would add.
-    stressed = bias_aware and hard_max.trial.cluster is None
-    covariance = sandwich.covariances(recursions, bread, cov_type, unpenalized, stressed)
+    leveraged = bias_aware and hard_max.trial.cluster is None
+    covariance = sandwich.covariances(recursions, bread, cov_type, unpenalized, leveraged)
     basis = np.zeros_like(bread[0])
     for stage, terms in zip(hard_max.trial.stages, hard_max.trial.slices):
         basis[:, terms, terms] = stage.basis
@@ -40,15 +40,15 @@ def assemble(
         "sandwich": covariance[: len(recursions)].swapaxes(0, 1),
         "resid_df": _resid_df(hard_max),
     }
-    if stressed:
+    if leveraged:
         fields["leveraged"] = covariance[-1]
     if bias_aware:
         floor = bread @ floor_meat(hard_max) @ transpose(bread)
-        both = np.stack([covariance[unpenalized], floor[unpenalized]], axis=1)
+        sandwich_and_floor = np.stack([covariance[unpenalized], floor[unpenalized]], axis=1)
         fields["floor"] = floor.swapaxes(0, 1)
         fields["coef_df"], fields["outcome_weights"] = _df(hard_max, bread[unpenalized], basis)
         fields["bias_net"], fields["bias_form"] = bias_bounds(
-            hard_max, bread[unpenalized], projections, both
+            hard_max, bread[unpenalized], projections, sandwich_and_floor
         )
     studies = zip(*fields.values())
     return [Uncertainty(hard_max=unpenalized, **dict(zip(fields, study))) for study in studies]

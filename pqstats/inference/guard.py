@@ -58,8 +58,9 @@ def guard(
 ) -> tuple[Array, Array, Array]:
     """The variance and degrees of freedom to use, and whether they widen each interval.
 
-    `sandwich` and `floor` are (parts, contrasts), with the unpenalized part first. The rest are
-    (contrasts,). `leveraged` is that first part's L; without it e = 0.
+    `sandwich` and `floor` are (parts, contrasts), for the interval's unpenalized fit and then its
+    optimistic one, if any. The rest are (contrasts,). `leveraged` is the unpenalized fit's L;
+    without it e = 0.
     """
     weight = fade(satterthwaite_df, FULLY_GUARDED_DF, UNGUARDED_DF)
     inverse_df = 1 / satterthwaite_df

@@ -5,13 +5,16 @@ excludes 0. The intervals are simultaneous. With K stages, each stage has α/K. 
 m profiles and q treatment terms, each interval is at the larger of Bonferroni's level α/(Km) and
 Scheffé's, which holds for every profile at once: 2Φ(-√χ²), with χ² the upper α/K point on q
 degrees of freedom.
+
+With more than two arms, one is *ruled out* where the rule's arm beats it. Each pair of arms is then
+a claim of its own, so these intervals are always Scheffé's.
 """
 
 from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -43,6 +46,8 @@ class Support:
     any: bool
     share: float | None  # of the patients with more than one open arm
     cases: Cases | None
+    # By arm, the share of the patients to whom it is open for whom it is ruled out.
+    ruled_out: dict[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -128,12 +133,19 @@ def _support(decision: Decision, patients: Encoded | None, alpha: float) -> Supp
             level = max(level, alpha / patients.rows.size)
         with_a_choice = max(int(np.count_nonzero(patients.is_open.sum(axis=0) > 1)), 1)
         supported = int(np.count_nonzero(_supported_arm(decision, level, patients)))
-        return Support(supported > 0, supported / with_a_choice, cases)
+        ruled_out = _ruled_out(decision, scheffe, patients) if len(coder.arms) > 2 else {}
+        return Support(supported > 0, supported / with_a_choice, cases, ruled_out)
     if cases is not None:
         return Support(bool(cases.clauses or cases.otherwise), None, cases)
     count, terms = len(coder.kept), decision.fit.effect_terms(decision.number)
     statistic, rank, df = joint_test(decision.fit.inference, np.eye(count), np.zeros(count), terms)
     return Support(bool(special.fdtrc(rank, df, statistic) < alpha), None, None)
+
+
+def _ruled_out(decision: Decision, level: float, patients: Encoded) -> dict[int, float]:
+    beaten = patients.is_open & ~decision.contenders(patients, level)
+    by_arm = enumerate(zip(beaten, patients.is_open))
+    return {arm: float(out[is_open].mean()) for arm, (out, is_open) in by_arm if out.any()}
 
 
 def _fitted_arms(decision: Decision, encoded: Encoded) -> Array:

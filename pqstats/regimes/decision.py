@@ -94,14 +94,12 @@ class Decision:
         """Mark the open arms that tie for the best."""
         return best_arms(self.merit(encoded.tailoring), encoded.is_open, self.record.tie)
 
-    def recommended(self, encoded: Encoded, among: Array | None = None) -> Array:
-        """Of the arms `among`, by default the `best`, the one that the unpenalized fit favours.
+    def recommended(self, encoded: Encoded) -> Array:
+        """Of the `best` arms, the one that the unpenalized fit favours.
 
         A selected fit goes by its own Q, so that no dropped variable has a say.
         """
         tiebreak = (self.unpenalized if self.record.kept is None else self).merit(encoded.tailoring)
-        if among is not None:
-            return np.where(among, tiebreak, -np.inf).argmax(axis=0)
         merit = self.merit(encoded.tailoring)
         return recommended_arm(merit, tiebreak, encoded.is_open, self.record.tie)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pqstats.arrays import Array
 from pqstats.reporting.facts import METHODS, FitFacts, StageFacts
+from pqstats.reporting.numbers import percent
 
 # More names of terms than this would fill several lines.
 MOST_NAMED = 12
@@ -11,8 +12,8 @@ MOST_NAMED = 12
 MARKS = {
     "guarded": (
         "g",
-        "Widened by a small-sample guard, since the estimate rests on few patients or clusters. "
-        "as_frame() has the SE and df that were used.",
+        "Widened by a small-sample guard, since a few patients or clusters have much influence on "
+        "the estimate. as_frame() has the SE and df that were used.",
     ),
     "bias_allowed": ("m", "Widened to allow for maximising over later stages' estimates."),
     "stretched": ("s", "Stretched to hold the coefficient."),
@@ -125,8 +126,10 @@ def _penalty(fit: FitFacts, stage: StageFacts) -> str:
         what = f"{name}, lambda = {stage.lam:.3g} ({how})"
     if stage.zero_share and not stage.has_zero_subgroup:
         return f"Penalty: {what}; effects shrunk, no subgroup at zero"
+    if not stage.zero_share:
+        return f"Penalty: {what}; no effect set to zero"
     unit = "subjects" if len(stage.arms) == 2 else "subjects' pairs of arms"
-    return f"Penalty: {what}; zero effect for {stage.zero_share:.0%} of {unit}"
+    return f"Penalty: {what}; zero effect for {percent(stage.zero_share)} of {unit}"
 
 
 def _selection(fit: FitFacts, stage: StageFacts) -> list[str]:

@@ -31,15 +31,31 @@ def _stage(advice: Advice, n_stages: int) -> list[str]:
     if n_stages > 1:
         where = f"Stage {advice.number}" + f" ({where})" * bool(where)
     verdict = ": ".join(filter(None, [where, _verdict(advice.support)]))
-    lines, support = [verdict[0].upper() + verdict[1:]], advice.support
-    if support and support.cases and support.cases.clauses and support.share != 1:
-        lines.append(f"  Supported: {_cases(advice, support.cases, with_no_advice=False)}")
-    return [*lines, f"  Fitted rule: {_rule(advice)}"]
+    supported = _supported(advice, advice.support) if advice.support else []
+    return [verdict[0].upper() + verdict[1:], *supported, f"  Fitted rule: {_rule(advice)}"]
+
+
+def _supported(advice: Advice, support: Support) -> list[str]:
+    """Lines on what the intervals support, where that is not the whole rule."""
+    if support.share == 1:
+        return []
+    lines, cases = [], support.cases
+    if cases and cases.clauses:
+        lines.append(f"  Supported: {_cases(advice, cases, with_no_advice=False)}")
+    elif cases is None and support.any and support.share is not None:
+        lines.append('  To see for whom, one patient at a time: recommend(alpha=..., ties="?")')
+    if support.ruled_out:
+        shares = support.ruled_out.items()
+        listed = "; ".join(f"{_arm(advice, arm)} for {percent(share)}" for arm, share in shares)
+        lines.append(f"  Ruled out: {listed} of those to whom it is open")
+    return lines
 
 
 def _verdict(support: Support | None) -> str:
     if support is None:
         return "the model has too many terms for intervals, so this rule may be noise."
+    if not support.any and support.ruled_out:
+        return "the intervals single out no best arm, so the choice may be noise."
     if not support.any:
         return "the intervals support no part of this rule, which may be noise."
     if support.share is not None:

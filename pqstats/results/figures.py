@@ -59,7 +59,10 @@ def effect_curves(
     coder, rows = decision.coder, decision.encode(data).rows
     seen = np.sort(rows[along].as_numbers().values)
     held = {name: _typical(rows, name) for name in coder.tailoring_columns if name != along}
-    grid = pd.DataFrame({along: np.linspace(seen[0], seen[-1], CURVE_POINTS), **held})
+    # Between a few values there may be no effect, as there is none between the levels of C(x).
+    is_few = bool(coder.tailoring_values[along])
+    points = np.unique(seen) if is_few else np.linspace(seen[0], seen[-1], CURVE_POINTS)
+    grid = pd.DataFrame({along: points, **held})
     # Bands for every pair would hide each other, so each arm is set against the first.
     pairs = dict(list(arm_pairs(coder, arms).items())[: len(coder.arms) - 1])
     tables, decision = {}, replace(decision, hypothetical=True)

@@ -173,7 +173,7 @@ class StageResults(Coefficients):
             `select` and no `alpha`, it needs only those that were kept.
         alpha : float, optional
             Also count as tied each open arm whose 1 - `alpha` interval against the best holds 0.
-            These are the intervals of `effects`, one patient at a time.
+            These are the intervals of `effects`, one patient at a time. It needs `ties`.
         ties : optional
             What to do where arms tie, as they do where the penalty finds no evidence either way.
             By default, give the one that the unpenalized fit favours. An arm's label gives that
@@ -191,8 +191,13 @@ class StageResults(Coefficients):
         encoded, tied = decision.encode(data), None
         if alpha is not None:
             check_alpha(alpha)
+            if ties is None:
+                raise ValueError(
+                    "alpha needs ties, to say what to give where the intervals leave the best arm "
+                    "in doubt: a mark such as ties='either', or the arm that you would default to."
+                )
             tied = decision.contenders(encoded, alpha)
-        arm = decision.recommended(encoded, tied)
+        arm = decision.recommended(encoded)
         if ties is not None:
             tied = decision.best(encoded) if tied is None else tied
             try:
@@ -227,7 +232,7 @@ class StageResults(Coefficients):
         arms = pd.Index(self.arms, name=self._coder.treatment)
         return pd.DataFrame(spread(q, encoded.rows.mask, np.nan).T, encoded.rows.table.index, arms)
 
-    def get_prediction(self, exog: Any = None) -> Prediction:
+    def get_prediction(self, exog: Any = None, **unsupported: Any) -> Prediction:
         """Q at the arm that each row names, with SEs and intervals, as in statsmodels.
 
         Parameters
@@ -242,6 +247,11 @@ class StageResults(Coefficients):
         >>> list(res.get_prediction({"O1": 1, "A2": -1}).summary_frame())[:4]
         ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
         """
+        if unsupported:
+            raise ValueError(
+                f"get_prediction takes no {', '.join(unsupported)}. Give a frame of the formulas' "
+                "variables, whose index labels the rows; every outcome has the variance scale."
+            )
         # statsmodels' regression package is slow to import.
         from pqstats.results.prediction import Prediction
 

@@ -95,3 +95,9 @@ def test_effects_can_be_drawn_along_an_earlier_treatment(results):
     line = stage.plot_effects(along="A1").axes[0].lines[1]
     assert line.get_xdata()[[0, -1]].tolist() == [-1, 1]
     assert not pd.isna(line.get_ydata()).any()
+
+
+def test_effects_can_be_drawn_along_the_levels_of_a_factor(trial):
+    fit = pql("R2 ~ 1", "A2 ~ C(O1)", trial).fit()
+    curve = fit.plot_effects(along="O1").axes[0].lines[1]
+    assert_allclose(curve.get_xydata(), fit.profiles()[["O1", "effect"]].to_numpy(float))

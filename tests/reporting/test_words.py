@@ -174,3 +174,12 @@ def test_support_is_rare_by_chance_and_usual_with_an_effect():
     # Six claims is the 97.5% point of a binomial with a chance of 5%. The effect is about
     # 3.3 SEs in each profile, so some profile should nearly always pass the bar of 3.2.
     assert claims["noise"] <= 6 and claims["y"] >= 16
+
+
+def test_a_bad_arm_is_ruled_out_though_the_others_tie():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"A": rng.choice(list("abc"), 600), "x": rng.choice([0, 1], 600)})
+    data["Y"] = rng.normal(size=600) - 2 * (data.A == "a")
+    text = pql("Y ~ 1", "A ~ x", data).fit().describe_regime()
+    assert "single out no best arm" in text
+    assert "Ruled out: a for 100% of those" in text

@@ -115,4 +115,6 @@ def test_alpha_ties_the_arms_whose_intervals_hold_zero(maximize, discrete):
     unsure = sum(tied.values()) > 1
     assert 0 < unsure.mean() < 1
     assert stage.recommend(alpha=0.2, ties="?").dropna().equals(best.mask(unsure, "?"))
+    with pytest.raises(ValueError, match="alpha needs ties"):
+        stage.recommend(alpha=0.2)
     assert stage.recommend(alpha=0.2, ties="a").dropna().equals(best.mask(tied["a"], "a"))

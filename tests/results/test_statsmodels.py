@@ -135,6 +135,12 @@ def test_get_prediction_is_statsmodels(trial):
     assert results.predict(exog=new).equals(results.predict(new))
 
 
+@pytest.mark.parametrize("option", ["transform", "weights", "row_labels"])
+def test_get_prediction_names_what_to_use_for_statsmodels_options(results, trial, option):
+    with pytest.raises(ValueError, match=f"no {option}. Give a frame"):
+        results.stage(2).get_prediction(trial, **{option: False})
+
+
 def test_terms_are_tested_whole(trial):
     trial["arm"] = np.resize(["a", "b", "c"], 200)
     trial["band"] = pd.cut(trial.age, 3)
