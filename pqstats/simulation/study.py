@@ -132,8 +132,9 @@ def _check_answers(answers: Array, failures: list[str], terms: list[str], where:
         names = np.array(terms)[unanswered].tolist()
         raise ValueError(f"No fit gave {listing(names)}. Name the truth as in the fits' params.")
     if failures:
+        fate = "count against the power" if where else "are left out"
         count = f"{len(failures):,} fits failed{where}"
-        warn(f"{count} and are left out. The first: {failures[0]}", UserWarning)
+        warn(f"{count} and {fate}. The first: {failures[0]}", UserWarning)
 
 
 def _named(fits: Any) -> dict[str, Any]:
