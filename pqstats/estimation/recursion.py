@@ -1,7 +1,7 @@
 """The backward recursion of Q-learning, for any stage model and estimator.
 
 From the last stage to the first, stage t fits Q to Yₜ = Rₜ + Vₜ₊₁ and hands back Vₜ. Stage 0 then
-averages V₁, which estimates the regime's value.
+averages V₁, which estimates the regime's value. With censored times, Yₜ = Rₜ + dₜ·Vₜ₊₁.
 """
 
 from __future__ import annotations
@@ -68,6 +68,7 @@ def recurse(
         fit = estimator.shrink(fit) if estimator.shrink else fit
         pseudo_outcome = PseudoOutcome(fit, estimator.policy(fit), estimator.observed)
         pseudo_outcomes[fit.model.index] = pseudo_outcome
-        fit = earlier.fit(pseudo_outcome.value().plus(earlier.index, earlier.stage.reward))
+        later = pseudo_outcome.value().times(earlier.stage.carry)
+        fit = earlier.fit(later.plus(earlier.index, earlier.stage.reward))
     in_time_order = dict(reversed(pseudo_outcomes.items()))
     return Recursion([fit, *(handed.fit for handed in in_time_order.values())], in_time_order)

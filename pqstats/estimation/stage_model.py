@@ -39,6 +39,12 @@ class Response:
         slope = self.slopes[index]
         return slope[:, rows] if isinstance(slope, np.ndarray) else slope
 
+    def times(self, carry: Array | None) -> Response:
+        if carry is None:
+            return self
+        slopes = {t: carry * slope for t, slope in self.slopes.items()}
+        return replace(self, values=self.values * carry, slopes=slopes)
+
     def plus(self, index: int, reward: Array | None) -> Response:
         if reward is None:
             return self

@@ -90,6 +90,9 @@ class Stage:
     weighted: bool
     decision: Choice | None  # None at stage 0
     reward: Array | None = None  # (batch, rows)
+    # (batch, rows): d, which multiplies the next stage's V where times are censored. A trial
+    # that has it has no cells.
+    carry: Array | None = None
     # (1, columns, rows): the formula's columns, where they are too many for `x`; see wide.py.
     candidates: Array | None = None
 

@@ -91,6 +91,8 @@ def _earlier_score_slopes(recursion: Recursion) -> Iterator[tuple[slice, int, Ar
             # Vₜ is part of stage t − 1's response, and reaches the stages before that through it.
             previous = trial.slices[stage - 1]
             recursion.fits[stage - 1].score_slopes(rows, count, out=slopes[:, previous])
+            if (carry := trial.stages[stage - 1].carry) is not None:
+                slopes[:, : previous.stop] *= carry[:, None, rows]
             yield rows, stage, slopes[:, : previous.stop]
             # The chain rule, for the next stage: ∂s/∂Vₜ₊₁ = (∂s/∂Vₜ)·(∂Vₜ/∂Yₜ).
             pseudo_outcome.times_response_slope(slopes[:, : previous.stop], rows)
