@@ -1,9 +1,10 @@
 """Which terms tailor treatment: those that a fit kept, and tests on the unpenalized fit.
 
 With m terms, Holm's (1979) method adjusts their p-values. "No term tailors" has two tests, the
-joint F test and the smallest of Holm's p-values, and each gets half of α:
+joint F test and the smallest of Holm's p-values, which get shares s and 1 − s of α:
 
-    adjusted(all) = 2·min(p(all), min Holm),     adjusted(term) = max(adjusted(all), Holm(term)).
+    adjusted(all) = min(p(all) / s, min Holm / (1 − s)),
+    adjusted(term) = max(adjusted(all), Holm(term)).
 
 That is a closed test (Marcus, Peritz and Gabriel, 1976, Biometrika 63), so the chance of any false
 finding among the adjusted p-values is at most α.
@@ -23,6 +24,8 @@ from pqstats.record import Fit
 from pqstats.terms import effect_terms, ingredients
 
 ALL_TERMS = "all"
+# s. Readers also look at the unadjusted joint test, and this leaves little to add to its errors.
+JOINT_SHARE = 0.8
 
 
 def kept_by_term(fit: Fit, number: int) -> dict[Term, bool]:
@@ -78,5 +81,5 @@ def _adjusted(by_term: Array, joint: float) -> Array:
         return np.append(by_term, joint)
     order, holm = np.argsort(by_term), np.empty(len(by_term))
     holm[order] = np.maximum.accumulate(by_term[order] * np.arange(len(order), 0, -1))
-    overall = 2 * min(joint, holm.min())
+    overall = min(joint / JOINT_SHARE, holm.min() / (1 - JOINT_SHARE))
     return np.minimum(np.append(np.maximum(holm, overall), overall), 1.0)

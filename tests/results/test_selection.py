@@ -233,7 +233,7 @@ def test_tailoring_tests_each_term_and_all_of_them(fitted):
     joint = full.wald_test(np.eye(24)[13:])
     assert_allclose(table.loc["all", ["df", "pvalue"]].astype(float), [11, joint.pvalue])
     holm = multipletests(terms.pvalue, method="holm")[1]
-    overall = 2 * min(holm.min(), joint.pvalue)
+    overall = min(holm.min() / 0.2, joint.pvalue / 0.8)
     assert_allclose(table.adjusted, [*np.maximum(holm, overall), overall])
     default = results.model.fit().tailoring()
     pd.testing.assert_frame_equal(default.drop(columns="kept"), table.drop(columns="kept"))
