@@ -193,7 +193,7 @@ def test_the_rule_needs_only_the_kept_variables(fitted):
         assert_allclose(fit.effects(few).effect, effect)
         assert fit.effects(few)[["se", "lower", "upper"]].isna().all(axis=None)
         with pytest.raises(DataError, match=f"lacks .*{dropped[0]}.*intervals rest on"):
-            fit.recommend(few, alpha=0.05)
+            fit.recommend(few, alpha=0.05, ties="either")
 
 
 def test_a_gap_in_a_dropped_variable_costs_only_that_interval(fitted):
@@ -306,7 +306,7 @@ def test_more_terms_than_rows_give_a_rule_and_its_value(wide):
         lambda fit: fit.stage(1).average_effect(),
         lambda fit: fit.stage(1).profiles(),
         lambda fit: fit.stage(1).get_prediction(),
-        lambda fit: fit.stage(1).recommend(alpha=0.05),
+        lambda fit: fit.stage(1).recommend(alpha=0.05, ties="either"),
         lambda fit: fit.stage(1).plot_effects(),
     ],
 )
