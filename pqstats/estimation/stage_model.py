@@ -42,7 +42,7 @@ class Response:
     def times(self, carry: Array | None) -> Response:
         if carry is None:
             return self
-        slopes = {t: carry * slope for t, slope in self.slopes.items()}
+        slopes: dict[int, Array | float] = {t: carry * slope for t, slope in self.slopes.items()}
         return replace(self, values=self.values * carry, slopes=slopes)
 
     def plus(self, index: int, reward: Array | None) -> Response:
