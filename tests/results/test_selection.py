@@ -16,7 +16,7 @@ import pqstats
 from pqstats import DataError, fitting
 from pqstats.estimation.recursion import recurse
 from pqstats.estimation.resamples import draw_folds, resample_patients
-from pqstats.estimation.selection.noise import Independent
+from pqstats.estimation.selection.noise import Weighted
 from pqstats.estimation.selection.rule import choose_penalty
 from pqstats.estimation.selection.subspaces import Subspaces
 from tests.estimation.selection.designs import awkward_trial, numeric_stage, rule_for
@@ -85,16 +85,24 @@ def test_weights_and_clusters_reach_a_model_with_more_terms_than_rows(groups):
     assert_allclose(model.fit(select=True).fittedvalues, penalty.fit().params @ x, atol=1e-7)
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("family", [sm.families.Binomial(), sm.families.Poisson()])
-def test_a_link_selects_on_the_quadratic_of_its_full_fit(family):
+def test_a_link_selects_under_the_secant_weights_of_a_first_selection(family, weights):
     data = trial(600, 5).assign(y=lambda d: (d.y > 0).astype(int))
     terms, x = numeric_stage(data.filter(like="x").to_numpy(), (data.A > 0).to_numpy(int))
-    full = sm.GLM(data.y.to_numpy(), x.T, family).fit(tol=1e-13)
-    root = np.linalg.cholesky(np.linalg.inv(full.cov_params()))
-    squares = (full.resid_response**2).sum() / family.variance(full.mu).mean()
-    space = Subspaces(terms, np.c_[root, np.zeros(12)], np.r_[full.params @ root, squares**0.5])
-    results = one_stage(data, family=family).fit(select=True)
-    assert_allclose(results.params, choose_penalty(space, Independent(600)).fit().params, atol=1e-6)
+    w = data.w.to_numpy() / data.w.mean() if weights else np.ones(600)
+    full = sm.GLM(data.y.to_numpy(), x.T, family, var_weights=w).fit(tol=1e-13)
+    squares = w @ (data.y - full.mu) ** 2 / np.mean(w * family.variance(full.mu))
+
+    def select(v):
+        root = np.linalg.cholesky(x * w * v @ x.T)
+        space = Subspaces(terms, np.c_[root, np.zeros(12)], np.r_[full.params @ root, squares**0.5])
+        return choose_penalty(space, Weighted(600, 600, x * w * np.sqrt(v))).fit().params
+
+    first = select(family.variance(full.mu))
+    second = select((full.mu - family.link.inverse(first @ x)) / ((full.params - first) @ x))
+    results = one_stage(data, family=family, weights=weights).fit(select=True)
+    assert_allclose(results.params, second, atol=1e-6)
     effects = results.effects(data[["x0", "x1", "x2", "x3", "x4"]], scale="response")
     assert_allclose(effects.effect, results.predict(data).diff(axis=1)[1])
     assert ((effects.lower <= effects.effect) & (effects.effect <= effects.upper)).all()
@@ -121,21 +129,26 @@ def test_the_fit_ignores_order_units_origins_levels_and_labels(n):
     pd.testing.assert_frame_equal(*tables, check_like=True, atol=1e-6)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"groups": "site"}])
-def test_a_resample_repeats_the_selection(options):
-    data = trial(150, 5)
+def test_a_resample_repeats_the_selection(options, family):
+    data, options = trial(400, 5), {**options, "family": family}
+    if family == "binomial":
+        data["y"] = (data.y + 2 * np.random.default_rng(1).normal(size=400) > 0).astype(int)
     results = two_stages(data, **options).fit(select=True)
     rng, design = np.random.default_rng(0), results.model.study.design
     if "groups" in options:
         picks = rng.integers(25, size=25)
         drawn = pd.concat([data[data.site == s].assign(site=k) for k, s in enumerate(picks)])
     else:
-        drawn = data.iloc[rng.integers(150, size=150)]
-    draws = np.array([np.ones(150), np.bincount(drawn.index, minlength=150)])
+        drawn = data.iloc[rng.integers(400, size=400)]
+    draws = np.array([np.ones(400), np.bincount(drawn.index, minlength=400)])
     estimator = fitting.refit_estimator(results.record)
     study = recurse(design.stage_models(), estimator)
     models = study.resampled_models(resample_patients(design.trial, draws), keep_effects=True)
     refit = two_stages(drawn.reset_index(drop=True), **options).fit(select=True)
+    # Bias reduction depends on the weights' scale, which a resample does not set back to 1.
+    assert not any(stage.bias_reduced for stage in refit.record.stages)
     assert_allclose(
         recurse(models, estimator).params[:, 1:], [results.params, refit.params], atol=1e-7
     )
