@@ -45,6 +45,8 @@ def matvec(matrix: Array, vector: Array) -> Array:
 
 def vecmat(vector: Array, matrix: Array) -> Array:
     """`vector` (batch, i) times `matrix` (batch, i, j)."""
+    if matrix.shape[1] == 1:  # matmul is slow at this
+        return vector * matrix[:, 0]
     return vector @ matrix[0] if len(matrix) == 1 else (vector[:, None] @ matrix)[:, 0]
 
 

@@ -162,6 +162,7 @@ def _overlap(trial: Trial, index: int, propensity: Propensity) -> Array:
     stage, arm = trial.stages[index], propensity.arm
     weight = trial.on_patients(stage.weight)[trial.on_patients(stage.eligible)]
     effective = np.bincount(arm, weight) ** 2 / np.bincount(arm, weight**2)
-    spread = [np.quantile(chance[chance > 0], [0, 0.5, 1]) for chance in propensity.probability]
+    ordered = (np.sort(chance[chance > 0]) for chance in propensity.probability)
+    spread = [(p[0], (p[(len(p) - 1) // 2] + p[len(p) // 2]) / 2, p[-1]) for p in ordered]
     # Rounded, since each extreme is one patient's value.
     return np.column_stack([spread, effective]).round(3)

@@ -17,6 +17,7 @@ SHORTENED = {
     "python -m tests.validation.coverage": "--only tied --reps 4 --rival-reps 4 --jobs 1",
     "python -m tests.validation.real_studies": "--reps 2 --jobs 1",
     "python -m tests.validation.links": "--only graded --reps 2 --jobs 1",
+    "python -m tests.validation.planning": "--only everyone --reps 200 --jobs 1",
     "python -m tests.benchmarks": "small",
 }
 # test_packaging.py runs the first of these, and .ci/run the second.

@@ -57,6 +57,22 @@ def test_cr3_is_the_cluster_jackknife(trial):
     assert_allclose(whole.cov_params(), changes.T @ changes, rtol=1e-7)
 
 
+def test_cr3_is_the_cluster_jackknife_with_thousands_of_small_clusters():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame(rng.standard_normal((9000, 2)), columns=["x", "y"])
+    df = df.assign(A=rng.choice([-1, 1], 9000), site=rng.integers(2500, size=9000))
+    x, y = np.column_stack([df.x**0, df.x, df.A, df.A * df.x]), df.y.to_numpy()
+    gram, moments = x.T @ x, x.T @ y
+    changes = np.array(
+        [
+            np.linalg.solve(gram - x[rows].T @ x[rows], moments - x[rows].T @ y[rows])
+            for rows in df.groupby("site").indices.values()
+        ]
+    ) - np.linalg.solve(gram, moments)
+    results = pqstats.pql("y ~ x", "A ~ x", df, groups="site").fit("hard-max")
+    assert_allclose(results.cov_params(), changes.T @ changes, rtol=1e-9)
+
+
 def test_ill_conditioned_design_keeps_its_accuracy(trial):
     """Shifting a variable leaves the fitted function, and so the effects, unchanged."""
     trial["year"] = 2010 + 3 * trial.x

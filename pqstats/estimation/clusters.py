@@ -22,6 +22,9 @@ from pqstats.estimation.stage_model import StageFit
 
 # Added to (I − ZZ')², so that a direction which one cluster alone determines adds nothing.
 DAMPING = 1e-11
+# Below this total leverage, a few terms of I + H + H² + ... give (I − H)⁻¹ to within
+# DAMPING, in a third of a solver's time.
+SLIGHT_LEVERAGE = 0.01
 # Clusters are padded to a common length within classes, this many for each doubling of size.
 CLASSES_PER_DOUBLING = 4
 
@@ -45,10 +48,10 @@ def cluster_scores(
         (members, trial.slices[stage], _Jackknife([systems[k][stage] for k in members]))
         for (stage, _), members in groups.items()
     ]
-    for clusters, rows, is_real in _by_size(trial.cluster, trial.slices[-1].stop):
+    for clusters, rows in _by_size(trial.cluster, trial.slices[-1].stop):
         scores = np.empty((len(systems), 1, trial.slices[-1].stop, len(clusters)))
         for members, terms, jackknife in jackknives:
-            scores[members, 0, terms] = jackknife.scores(rows, is_real)
+            scores[members, 0, terms] = jackknife.scores(rows)
         for system, stacked in enumerate(scores):
             yield system, clusters, stacked
 
@@ -71,36 +74,43 @@ class _Jackknife:
 
     def __init__(self, fits: Sequence[StageFit]) -> None:
         normal, prior = fits[0].normal, fits[0].model.normal
-        self._columns, self._root = normal.rotated_columns()[0], np.sqrt(normal.row_weight[0])
+        columns, root = normal.rotated_columns()[0], np.sqrt(normal.row_weight[0])
         self._lower = np.linalg.inv(normal.root[0])
-        # So that a patient's score is L·z·residual.
-        self._resid = np.concatenate([fit.resid() for fit in fits])
-        self._resid *= divide(prior.row_weight, self._root)
+        # Scaled so that a patient's score is L·z·residual.
+        resid = np.concatenate([fit.resid() for fit in fits]) * divide(prior.row_weight, root)
+        # Each row's z and residuals lie together, to be gathered at once. The last row is padding.
+        self._table = np.zeros((len(root) + 1, len(columns) + len(fits)))
+        for part in blocks(len(root), self._table.shape[1]):
+            self._table[:-1][part] = np.vstack([columns[:, part] * root[part], resid[:, part]]).T
 
-    def scores(self, rows: Array, is_real: Array) -> Array:
-        """The scores (fits, terms, clusters).
-
-        `rows` (clusters, places) holds each cluster's rows, padded where `is_real` is false.
-        """
-        z = (self._columns.take(rows, axis=1) * (self._root.take(rows) * is_real)).swapaxes(0, 1)
-        resid = np.moveaxis(self._resid.take(rows, axis=1), 0, -1)
+    def scores(self, rows: Array) -> Array:
+        """The scores (fits, terms, clusters), given each cluster's `rows` (clusters, places)."""
+        table, terms = self._table.take(rows, axis=0), len(self._lower)
+        z, resid = transpose(table[..., :terms]), table[..., terms:]
         # (I − ZZ')⁻¹Z = Z(I − Z'Z)⁻¹, so solve in the smaller of the two dimensions.
-        if rows.shape[1] < len(self._columns):
+        if rows.shape[1] < terms:
             return self._lower @ (z @ _left_out(transpose(z) @ z, resid)).T
-        return self._lower @ _left_out(z @ transpose(z), z @ resid).T
+        products = z @ table
+        return self._lower @ _left_out(products[..., :terms], products[..., terms:]).T
 
 
 def _left_out(leverage: Array, values: Array) -> Array:
-    """Apply the damped inverse of I − leverage."""
+    """Apply the damped inverse of I − H, for each cluster's `leverage` H."""
+    largest = leverage.trace(axis1=1, axis2=2).max(initial=DAMPING)
+    if largest < SLIGHT_LEVERAGE:
+        total = values
+        for _ in range(int(np.log(DAMPING) / np.log(largest))):
+            total = values + leverage @ total
+        return total
     identity = np.eye(leverage.shape[-1])
     rest = identity - leverage
     return rest @ np.linalg.solve(rest @ rest + DAMPING * identity, values)
 
 
-def _by_size(cluster: Array, terms: int) -> Iterator[tuple[Array, Array, Array]]:
-    """Batches of clusters of similar size: their numbers, their padded rows, and which are real."""
+def _by_size(cluster: Array, terms: int) -> Iterator[tuple[Array, Array]]:
+    """Batches of clusters of similar size: their numbers, and their rows padded with −1."""
     sizes = np.bincount(cluster)
-    order, starts = np.argsort(cluster), sizes.cumsum() - sizes
+    order, starts = np.append(np.argsort(cluster), -1), sizes.cumsum() - sizes
     classes = np.ceil(CLASSES_PER_DOUBLING * np.log2(sizes))
     for size_class in np.unique(classes):
         members = np.flatnonzero(classes == size_class)
@@ -108,4 +118,4 @@ def _by_size(cluster: Array, terms: int) -> Iterator[tuple[Array, Array, Array]]
         for part in blocks(len(members), 2 * terms * (len(places) + 2), least=1):
             clusters = members[part]
             is_real = places < sizes[clusters, None]
-            yield clusters, order[starts[clusters, None] + places * is_real], is_real
+            yield clusters, order[np.where(is_real, starts[clusters, None] + places, -1)]

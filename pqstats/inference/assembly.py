@@ -11,6 +11,7 @@ from pqstats.arrays import Array, transpose
 from pqstats.estimation.recursion import Recursion
 from pqstats.inference import sandwich
 from pqstats.inference.bias import bias_bounds
+from pqstats.inference.guard import LEVERAGE_NOISE
 from pqstats.inference.outcomes import floor_meat, outcome_weights
 from pqstats.inference.satterthwaite import OutcomeWeights, satterthwaite
 from pqstats.inference.uncertainty import Uncertainty
@@ -18,6 +19,8 @@ from pqstats.inference.uncertainty import Uncertainty
 # Up to this many distinct rows, every contrast gets its own degrees of freedom. Beyond it the
 # coefficients do, and a contrast averages theirs: n effects would otherwise cost n².
 EXACT_DF_CELLS = 2048
+# With no leverage above this, L/S stays within the guard's LEVERAGE_NOISE, and L is not needed.
+SLIGHT_LEVERAGE = LEVERAGE_NOISE / 2
 
 
 def assemble(
@@ -29,6 +32,7 @@ def assemble(
     bread = np.linalg.inv(jacobian)
     # With clusters, CR3 already holds what stressing the leverages would add.
     leveraged = bias_aware and hard_max.trial.cluster is None
+    leveraged = leveraged and max(f.normal.leverage.max() for f in hard_max.fits) > SLIGHT_LEVERAGE
     covariance = sandwich.covariances(recursions, bread, cov_type, unpenalized, leveraged)
     basis = np.zeros_like(bread[0])
     for stage, terms in zip(hard_max.trial.stages, hard_max.trial.slices):

@@ -63,7 +63,7 @@ class Uncertainty:
     bias_net: Array | None = None  # (stages, terms)
     bias_form: Array | None = None  # (stages, terms, terms)
     outcome_weights: OutcomeWeights | None = None  # None too in large studies, and without the data
-    # The unpenalized fit's L. None too with clusters, whose CR3 holds it, and in format 1.
+    # The unpenalized fit's L. None too with clusters, with slight leverages, and in format 1.
     leveraged: Array | None = None  # (terms, terms)
 
     @property

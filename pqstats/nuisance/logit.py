@@ -106,7 +106,9 @@ def _likelihood(logits: Array, observed: Array, weight: Array) -> tuple[Array, f
     shifted = logits - logits.max(axis=0)
     odds = np.exp(shifted)
     total = odds.sum(axis=0)
-    return odds / total, float(weight @ ((shifted * observed).sum(axis=0) - np.log(total)))
+    odds /= total
+    shifted *= observed
+    return odds, float((shifted @ weight).sum() - np.log(total) @ weight)
 
 
 def _information(x: Array, weight: Array, probability: Array) -> Array:

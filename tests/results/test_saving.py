@@ -246,6 +246,12 @@ def test_a_spline_with_the_datas_knots_is_refused_with_a_remedy_that_works(trial
     assert_allclose(loaded.unpenalized.predict(trial), results.unpenalized.predict(), atol=0.05)
 
 
+def test_cluster_labels_stay_out_of_a_file_without_data_when_a_condition_reads_them(trial):
+    df = trial.assign(site="clinic " + trial.site.astype(str))
+    results = pql("R2 ~ 1", "A2 ~ x", df, groups="site", eligible="site != 'clinic 1'").fit()
+    assert b"clinic 2" in saved(results) and b"clinic 2" not in saved(results, remove_data=True)
+
+
 def test_a_transform_that_the_user_imported_is_found_again(trial):
     names = {"bs": patsy.bs, "middle": patsy.center, "coding": patsy.Sum(0), "f": expit}
     results = pql(
