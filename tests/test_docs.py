@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +19,8 @@ SHORTENED = {
     "python -m tests.validation.real_studies": "--reps 2 --jobs 1",
     "python -m tests.validation.links": "--only graded --reps 2 --jobs 1",
     "python -m tests.validation.planning": "--only everyone --reps 200 --jobs 1",
+    "python -m tests.validation.support": "--reps 5 --jobs 1",
+    "python -m tests.validation.aims": "--only everyone --reps 2 --jobs 1",
     "python -m tests.benchmarks": "small",
 }
 # test_packaging.py runs the first of these, and .ci/run the second.
@@ -58,4 +61,7 @@ def test_documented_commands_print_their_tables(command):
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert len(lines) > 3
     assert command in manual
-    assert lines[1] in manual
+    # The table's header is that of one in the manual, or of one of its CSV files.
+    header = next(line for line in lines if line.startswith("|"))
+    saved = [list(pd.read_csv(path, nrows=0)) for path in (ROOT / "docs").glob("*/*.csv")]
+    assert header in manual or header[2:-2].split(" | ") in saved

@@ -1,5 +1,6 @@
 """Time and memory against hand-written smf.ols fits: python -m tests.benchmarks [section ...]"""
 
+import argparse
 import compileall
 import io
 import os
@@ -13,16 +14,23 @@ os.environ.update(
     dict.fromkeys(["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"], "1")
 )
 
-from dataclasses import replace
 from functools import partial
 
 import pqstats
 from pqstats.simulation import Scenario, Smart, run_study, setting
 from tests.benchmarks import frames
 from tests.validation.planning import DESIGNS, RESPONSE
-from tests.validation.report import print_header, print_row
+from tests.validation.report import DOCS, report
 
 MILLION = 1_000_000
+# A smaller fit's memory is not worth comparing.
+LEAST_PEAK_MB = 10
+RATIOS = ["task", "n", "ms", "baseline_ms", "ratio", "target", "peak_mb", "memory_ratio"]
+LARGE_AND_SMALL = {
+    f"{name}, n = {n:,}": partial(make, n)
+    for n in (300, MILLION)
+    for name, make in frames.TYPICAL.items()
+}
 
 
 def best_times(*tasks, seconds=1.5):
@@ -50,23 +58,11 @@ def target_row(name, problem, task, target, memory=False):
     baseline = (
         min(baseline, *best_times(problem.baseline, seconds=0.3)) if baseline < 0.1 else baseline
     )
-    cells = [f"{1e3 * ours:,.1f}", f"{1e3 * baseline:,.1f}", marked(ours / baseline, target)]
+    times = [f"{1e3 * ours:.1f}", f"{1e3 * baseline:.1f}", f"{ours / baseline:.2f}"]
     peaks = ["", ""]
-    if memory:
-        peak = peak_memory(task)
-        peaks = [
-            f"{peak / 1e6:,.{2 if peak < 1e7 else 0}f}",
-            marked(peak / peak_memory(problem.baseline), 1),
-        ]
-    print_row([name, f"{len(problem.data):,}", *cells, target or "", *peaks])
-
-
-def marked(ratio, target):
-    return f"**{ratio:.2f}**" if target is not None and ratio > target else f"{ratio:.2f}"
-
-
-def target_header():
-    print_header(["Task", "n", "ms", "Baseline ms", "Ratio", "Target", "Peak MB", "Memory ratio"])
+    if memory and (peak := peak_memory(task)) > 1e6 * LEAST_PEAK_MB:
+        peaks = [f"{peak / 1e6:.0f}", f"{peak / peak_memory(problem.baseline):.2f}"]
+    return [name, len(problem.data), *times, target or "", *peaks]
 
 
 def fits(sizes):
@@ -79,21 +75,19 @@ def fits(sizes):
 
 
 def fit_rows(sizes):
-    target_header()
     for name, problem, target in fits(sizes):
-        target_row(f"default fit, {name}", problem, problem.fit, target, memory=True)
-        target_row(f'`lam="cv"`, {name}', problem, partial(problem.fit, lam="cv"), 10)
+        yield target_row(f"default fit, {name}", problem, problem.fit, target, memory=True)
+        yield target_row(f"cross-validated, {name}", problem, partial(problem.fit, lam="cv"), 10)
 
 
 def resampling():
-    target_header()
     problem = frames.binary(300)
 
     def bootstrap(*arguments, **options):
         return lambda: problem.fit().bootstrap(*arguments, progress=False, **options).conf_int()
 
-    target_row("m-out-of-n, 1,000 resamples", problem, bootstrap("m-out-of-n", reps=1000), 3)
-    target_row(
+    yield target_row("m-out-of-n, 1,000 resamples", problem, bootstrap("m-out-of-n", reps=1000), 3)
+    yield target_row(
         "double bootstrap, 500 × 500", problem, bootstrap("double", reps=500, inner_reps=500), 400
     )
     wide = frames.continuous(300, 5)
@@ -103,11 +97,12 @@ def resampling():
     studies = {"binary": (problem, setting(3)), "5 continuous": (wide, scenario)}
     for name, (own, generator) in studies.items():
         study = partial(run_study, generator, n=300, progress=False)
-        target_row(f"study of 1,000 data sets, {name}", own, lambda run=study: run().table, 200)
+        yield target_row(
+            f"study of 1,000 data sets, {name}", own, lambda run=study: run().table, 200
+        )
 
 
 def planning():
-    target_header()
     problem, smart = frames.binary(300), Smart(RESPONSE, *DESIGNS["non-responders"])
     aims = {
         "a first-stage effect": "stage 1: b - a",
@@ -119,30 +114,48 @@ def planning():
     study = partial(run_study, smart, n=[100, 200, 300, 400, 500], progress=False)
     for name, term in aims.items():
         curve = partial(study, terms=term)
-        target_row(
+        yield target_row(
             f"power curve of 5 × 1,000, {name}", problem, lambda run=curve: run().power, 1000
         )
 
 
 def shapes():
-    target_header()
     for name, problem, _ in fits([3000, 20_000]):
-        target_row(name, problem, problem.fit, None, memory=True)
-    for n in (500, 200_000):
+        yield target_row(name, problem, problem.fit, None, memory=True)
+    for n, target in ((500, None), (150_000, 1)):
         for name, problem in {
             "three stages": frames.binary(n, stages=3),
             "five stages": frames.binary(n, stages=5),
             "four arms, 5 continuous": frames.continuous(n, 5, arms=4),
+            "12 arms, 3 continuous": frames.continuous(min(n, 30_000), 3, arms=12),
             "1 continuous": frames.continuous(n, 1),
             "50 covariates": frames.continuous(n, 5, covariates=25),
             "30 clusters": frames.clustered(n, 30),
-            "clusters of 5": frames.clustered(n, n // 5),
+            "small clusters": frames.clustered(n, n * 2 // 15),
             "fitted propensities": frames.confounded(n),
         }.items():
-            target_row(name, problem, problem.fit, None, memory=True)
-            if problem.options and n == 200_000:
-                matched = replace(problem, matched=True)
-                target_row(f"{name}, matched baseline", matched, problem.fit, None, memory=True)
+            yield target_row(name, problem, problem.fit, target, memory=True)
+
+
+def arms():
+    for count in (4, 8, 20):
+        problem = frames.continuous(2000, 3, arms=count)
+        results = problem.fit()
+        for name, task in {
+            "default fit": problem.fit,
+            "cross-validated": partial(problem.fit, lam="cv"),
+            "100 resamples": partial(results.bootstrap, reps=100, progress=False),
+            "cross-fitted value": results.cross_fitted_value,
+        }.items():
+            yield target_row(f"{name}, {count} arms", problem, task, None)
+
+
+def selection():
+    for n, count in ((300, 5), (300, 25), (50_000, 5), (50_000, 25)):
+        problem = frames.continuous(n, count)
+        for select in (True, "cv"):
+            task = partial(problem.fit, select=select)
+            yield target_row(f"select={select!r}, {count} continuous", problem, task, None)
 
 
 def after_fit(results, data):
@@ -150,42 +163,46 @@ def after_fit(results, data):
 
     stage, file = results.stage(2), io.BytesIO()
     results.save(file)
+    values = results.embedded_regimes()
     return {
-        "`summary`": lambda: str(pqstats.PQLResults(results.model, results.record).summary()),
-        "`effects`": stage.effects,
-        "`effects`, stage 1": results.stage(1).effects,
-        "`profiles`": stage.profiles,
-        "`predict`": stage.predict,
-        "`recommend`, one row": partial(stage.recommend, data[:1]),
-        "`recommend`, every row": partial(stage.recommend, data),
-        "`regime_values`, one": lambda: results.regime_values([1, 1]).table(),
-        "`embedded_regimes`, four": lambda: results.embedded_regimes().table(),
-        "`cross_fitted_value`": lambda: results.cross_fitted_value().table(),
-        "`save`": lambda: results.save(io.BytesIO()),
-        "`load`": lambda: pqstats.load(io.BytesIO(file.getvalue())),
+        "summary": lambda: str(pqstats.PQLResults(results.model, results.record).summary()),
+        "effects": stage.effects,
+        "effects, stage 1": results.stage(1).effects,
+        "profiles": stage.profiles,
+        "predict": stage.predict,
+        "recommend, one row": partial(stage.recommend, data[:1]),
+        "recommend, every row": partial(stage.recommend, data),
+        "regime_values, one": lambda: results.regime_values([1, 1]).table(),
+        "embedded_regimes, four": lambda: results.embedded_regimes().table(),
+        "average_effect": stage.average_effect,
+        "the regimes' test": values.wald_test,
+        "the regimes' max-t contrasts": partial(values.contrasts, adjust="max-t"),
+        "the regimes' best": values.best,
+        "describe_regime": results.describe_regime,
+        "get_prediction": lambda: stage.get_prediction().summary_frame(),
+        "wald_test_terms": stage.wald_test_terms,
+        "cross_fitted_value": lambda: results.cross_fitted_value().table(),
+        "save": lambda: results.save(io.BytesIO()),
+        "load": lambda: pqstats.load(io.BytesIO(file.getvalue())),
         "an empty matplotlib figure": lambda: plt.close(plt.subplots()[0]),
-        "`plot_coefficients`": lambda: plt.close(results.plot_coefficients()),
-        "`plot_effects`": lambda: plt.close(stage.plot_effects()),
-        "`plot_path`": lambda: plt.close(stage.plot_path()),
-        "`plot_residuals`": lambda: plt.close(stage.plot_residuals()),
+        "plot_coefficients": lambda: plt.close(results.plot_coefficients()),
+        "plot_effects": lambda: plt.close(stage.plot_effects()),
+        "plot_path": lambda: plt.close(stage.plot_path()),
+        "plot_residuals": lambda: plt.close(stage.plot_residuals()),
     }
 
 
 def methods():
     os.environ["MPLBACKEND"] = "agg"
-    makers = {"binary": frames.binary, "5 continuous": partial(frames.continuous, count=5)}
-    columns, rows = [], {}
-    for n in (300, MILLION):
-        for name, make in makers.items():
-            problem = make(n)
-            tasks = {"fit": problem.fit, **after_fit(problem.fit(), problem.data)}
-            columns.append(f"{name}, n = {n:,}")
-            for task, call in tasks.items():
-                rows.setdefault(task, []).append(best_times(call, seconds=0.3)[0])
-    print_header(["Time over the fit's", *columns])
-    print_row(["the fit, in ms", *(f"{1e3 * t:,.1f}" for t in rows["fit"])])
-    for task, times in list(rows.items())[1:]:
-        print_row([task, *(f"{t / fit:.2f}" for t, fit in zip(times, rows["fit"]))])
+    times = {}
+    for make in LARGE_AND_SMALL.values():
+        problem = make()
+        for task, call in {"fit": problem.fit, **after_fit(problem.fit(), problem.data)}.items():
+            times.setdefault(task, []).append(best_times(call, seconds=0.3)[0])
+    fit_times = times.pop("fit")
+    yield ["the fit, in ms", *(f"{1e3 * t:.1f}" for t in fit_times)]
+    for task, taken in times.items():
+        yield [task, *(f"{t / fit:.2f}" for t, fit in zip(taken, fit_times))]
 
 
 def user_time(task, repeats):
@@ -197,16 +214,14 @@ def user_time(task, repeats):
 
 
 def growth():
-    print_header(["From 1 to 10 million rows", "Time", "Time outside the kernel", "Peak memory"])
-    makers = {"binary": frames.binary, "5 continuous": partial(frames.continuous, count=5)}
-    for name, make in makers.items():
+    for name, make in frames.TYPICAL.items():
         tasks = [make(n).fit for n in (MILLION, 10 * MILLION)]
         figures = (
-            best_times(*tasks, seconds=20),
+            best_times(*tasks, seconds=10),
             list(map(user_time, tasks, (20, 2))),
             list(map(peak_memory, tasks)),
         )
-        print_row([name, *(f"{large / small:.1f}" for small, large in figures)])
+        yield [name, *(f"{large / small:.1f}" for small, large in figures)]
 
 
 def imports():
@@ -216,22 +231,28 @@ def imports():
     tasks = [
         partial(subprocess.run, [sys.executable, "-c", f"import {m}"], check=True) for m in modules
     ]
-    ours, theirs = best_times(*tasks, seconds=60)
-    print_header(["`import pqstats`, ms", "`import statsmodels.formula.api`, ms", "Ratio"])
-    print_row([f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{ours / theirs:.3f}"])
+    ours, theirs = best_times(*tasks, seconds=20)
+    yield [f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{ours / theirs:.3f}"]
 
 
 SECTIONS = {
-    "small": partial(fit_rows, [300]),
-    "resampling": resampling,
-    "planning": planning,
-    "large": partial(fit_rows, [200_000, MILLION]),
-    "shapes": shapes,
-    "methods": methods,
-    "growth": growth,
-    "import": imports,
+    "small": (RATIOS, partial(fit_rows, [300])),
+    "resampling": (RATIOS, resampling),
+    "planning": (RATIOS, planning),
+    "large": (RATIOS, partial(fit_rows, [200_000, MILLION])),
+    "shapes": (RATIOS, shapes),
+    "arms": (RATIOS, arms),
+    "selection": (RATIOS, selection),
+    "methods": (["time over the fit's", *LARGE_AND_SMALL], methods),
+    "growth": (["from 1 to 10 million rows", "time", "outside the kernel", "memory"], growth),
+    "import": (["pqstats_ms", "statsmodels_ms", "ratio"], imports),
 }
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or SECTIONS:
-        SECTIONS[section]()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", default=SECTIONS, help=", ".join(SECTIONS))
+    parser.add_argument("--save", action="store_true", help="write the rows to docs/speed")
+    options = parser.parse_args()
+    for section in options.sections:
+        header, rows = SECTIONS[section]
+        report(DOCS / "speed" / f"{section}.csv", header, rows(), options.save)

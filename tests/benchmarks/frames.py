@@ -1,6 +1,8 @@
 """Simulated frames for timing, each with its model and the hand-written baseline."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from string import ascii_lowercase
 
 import numpy as np
 import pandas as pd
@@ -15,8 +17,6 @@ class Problem:
     main: list
     tailoring: list
     options: dict = field(default_factory=dict)
-    # Whether the baseline also takes the clusters or propensities.
-    matched: bool = False
 
     @property
     def arguments(self):
@@ -38,10 +38,11 @@ class Problem:
             fit = self._regression(k, f"Y ~ {self.main[k - 1]} + {arm} * ({tailoring})", frame)
             fit.conf_int()
             if k > 1:
-                frame = frame.assign(Y=frame.Y + self._gain(fit, arm))
+                frame = frame.assign(Y=frame.Y + self._gain(fit, arm, tailoring.split(" + ")))
 
     def _regression(self, k, formula, frame):
-        if not self.matched:
+        """With the same clusters or propensities, if the fit has any."""
+        if not self.options:
             return smf.ols(formula, frame).fit()
         if "groups" in self.options:
             groups = {"groups": frame[self.options["groups"]]}
@@ -50,14 +51,20 @@ class Problem:
         weights = np.abs(logit.endog - logit.fit(disp=False).predict())
         return smf.wls(formula, frame, weights=weights).fit(cov_type="HC0")
 
-    def _gain(self, fit, arm):
-        """For arms of ±1 this needs no new design, which is the quickest way by hand."""
+    def _gain(self, fit, arm, tailoring):
+        """Numeric tailoring variables need no new design, which is the quickest way by hand."""
+        if any(self.data[name].dtype.kind not in "if" for name in tailoring):
+            labels = self.data[arm].unique()
+            q = [fit.predict(self.data.assign(**{arm: label})) for label in labels]
+            return np.max(q, axis=0) - fit.fittedvalues
+        columns = [j for j, name in enumerate(fit.model.exog_names) if name.startswith(arm)]
+        psi = fit.params.to_numpy()[columns]
+        given = fit.model.exog[:, columns] @ psi
         if self.data[arm].dtype.kind == "i":
-            columns = [j for j, name in enumerate(fit.model.exog_names) if arm in name.split(":")]
-            given = fit.model.exog[:, columns] @ fit.params.to_numpy()[columns]
             return np.abs(given) - given
-        q = [fit.predict(self.data.assign(**{arm: label})) for label in self.data[arm].unique()]
-        return np.max(q, axis=0) - fit.fittedvalues
+        slopes = psi.reshape(1 + len(tailoring), -1).T
+        effects = slopes[:, :1] + slopes[:, 1:] @ self.data[tailoring].to_numpy().T
+        return np.maximum(effects.max(axis=0), 0) - given
 
 
 def signs(rng, n):
@@ -83,7 +90,9 @@ def continuous(n, count, covariates=None, arms=2, seed=0):
     mean = 0.3 * columns["X0"] + second * (0.2 + 0.3 * columns["Z0"])
     data = pd.DataFrame({**columns, "A1": first, "A2": second, "Y": mean + rng.standard_normal(n)})
     if arms > 2:
-        data["A2"] = np.array(list("abcdefgh"))[rng.integers(arms // 2, size=n) * 2 + (data.A2 > 0)]
+        data["A2"] = np.array(list(ascii_lowercase))[
+            rng.integers(arms // 2, size=n) * 2 + (data.A2 > 0)
+        ]
     main = [" + ".join(xs), " + ".join([*xs, "A1", *zs])]
     return Problem(data, main, [" + ".join(xs[:count]), " + ".join(zs[:count])])
 
@@ -113,3 +122,6 @@ def confounded(n):
     problem = continuous(n, 3)
     problem.options = {"propensity": ["~ X0 + X1", "~ Z0 + Z1"]}
     return problem
+
+
+TYPICAL = {"binary": binary, "5 continuous": partial(continuous, count=5)}

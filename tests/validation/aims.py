@@ -11,8 +11,8 @@ from joblib import Parallel, delayed
 from scipy import special
 
 import pqstats
-from tests.validation.coverage import FOLDER, percent
-from tests.validation.report import arguments, print_frame
+from tests.validation.coverage import percent
+from tests.validation.report import FOLDER, arguments, print_frame
 
 ALPHA, IMPUTATIONS, CLUSTER_SIZE = 0.05, 5, 10
 ARMS = (-1, 1)
@@ -217,7 +217,6 @@ def conclusions(rows):
 
 def main():
     parser = arguments(__doc__, reps=2000)
-    parser.add_argument("--save", action="store_true", help="write the rows to docs/validation")
     options, path = parser.parse_args(), FOLDER / "aims.csv"
     saved = pd.read_csv(path).to_dict("records") if path.exists() else []
     rows = {(old["design"], old["n"], old["effects"]): old for old in saved}

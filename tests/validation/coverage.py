@@ -1,7 +1,6 @@
 """The coverage map: python -m tests.validation.coverage"""
 
 import warnings
-from pathlib import Path
 
 import pandas as pd
 
@@ -9,9 +8,8 @@ import pqstats
 from pqstats.simulation import run_study
 from tests.validation import measures
 from tests.validation.designs import DESIGNS
-from tests.validation.report import arguments, print_frame
+from tests.validation.report import FOLDER, arguments, print_frame
 
-FOLDER = Path(__file__).parents[2] / "docs" / "validation"
 KEY = ["family", "design", "n"]
 # A rival test holds its size if it rejects at most this share of true nulls, in per cent.
 LARGEST_SIZE = 6.0
@@ -132,7 +130,6 @@ def refresh(name, measure, designs, reps, options):
 def main():
     parser = arguments(__doc__, reps=2000)
     parser.add_argument("--rival-reps", type=int, default=0, help="data sets for the slow rivals")
-    parser.add_argument("--save", action="store_true", help="write the rows to docs/validation")
     options = parser.parse_args()
     chosen = [d for d in DESIGNS if options.only in f"{d.family}: {d.name}"]
     tuned = [design for design in chosen if design.family != "random"]

@@ -149,9 +149,7 @@ def coverage_row(design, reps, **options):
 
 
 def main():
-    parser = arguments(__doc__, reps=2000)
-    parser.add_argument("--save", action="store_true", help="write the rows to docs/validation")
-    options = parser.parse_args()
+    options = arguments(__doc__, reps=2000).parse_args()
     chosen = [d for d in DESIGNS if options.only in f"{d.family}: {d.name}"]
     rows = refresh("links", coverage_row, chosen, options.reps, options)
     lowest = rows.groupby("family")[["coefficients", "effects", "differences", "value"]].min()

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import norm
 
 from pqstats.simulation import Smart, run_study
-from tests.validation.report import arguments, print_header, print_row
+from tests.validation.report import FOLDER, arguments, report
 
 POWER = 0.8
 RESPONSE = {"a": 0.4, "b": 0.5}
@@ -62,16 +62,20 @@ def compare(name, regimes, reps, **options):
     return expected, *study.sample_size(term, POWER)
 
 
-def main():
-    options = arguments(__doc__, 4000).parse_args()
-    print_header(["Randomised again", "Aim", "Closed form", "Simulated", "SE", "Difference"])
+def rows(options):
     cases = [(name, regimes) for name in DESIGNS for regimes in (False, True)]
     for seed, (name, regimes) in enumerate(cases):
         if options.only in name:
             expected, n, se = compare(name, regimes, options.reps, seed=seed, n_jobs=options.jobs)
             aim = "two regimes" if regimes else "first stage"
             figures = [f"{expected:.0f}", f"{n:.0f}", f"{se:.1f}", f"{n / expected - 1:+.1%}"]
-            print_row([name, aim, *figures])
+            yield [name, aim, *figures]
+
+
+def main():
+    options = arguments(__doc__, 4000).parse_args()
+    header = ["randomised_again", "aim", "closed_form", "simulated", "se", "difference"]
+    report(FOLDER / "sample-sizes.csv", header, rows(options), options.save)
 
 
 if __name__ == "__main__":

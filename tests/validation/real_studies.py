@@ -13,7 +13,7 @@ from pqstats.simulation import Scenario, run_study
 from tests.validation import measures
 from tests.validation.designs import FAIR, PAPER_MODEL, both, one, two_stage
 from tests.validation.generators import Discrete, Noisier, StageModel, skewed
-from tests.validation.report import arguments, lowest_coverage, print_header, print_row
+from tests.validation.report import FOLDER, arguments, lowest_coverage, report
 
 
 @dataclass
@@ -254,11 +254,7 @@ def run(case, **options):
         return run_study(case.scenario, {"fit": case.fit}, n=case.n, **options).table.loc["fit"]
 
 
-def main():
-    options = arguments(__doc__, reps=2000).parse_args()
-    print_header(
-        ["Design", "n", "Refused", "Lowest coverage", "Joint size", "Largest bias", "In SDs"]
-    )
+def rows(options):
     for seed, case in enumerate(cases()):
         if options.only in case.name:
             table = run(case, reps=options.reps, n_jobs=options.jobs, seed=seed)
@@ -269,9 +265,13 @@ def main():
             bias = own.bias.filter(regex="stage2") if is_joint.any() else own.bias
             worst = bias.abs().idxmax()
             biases = f"{bias[worst]:+.3f}", f"{abs(bias[worst]) / own.sd[worst]:.2f}"
-            print_row(
-                [case.name, case.n, int(own.failed.max()), lowest_coverage(own), size, *biases]
-            )
+            yield [case.name, case.n, int(own.failed.max()), lowest_coverage(own), size, *biases]
+
+
+def main():
+    options = arguments(__doc__, reps=2000).parse_args()
+    header = ["design", "n", "refused", "coverage", "joint_size", "largest_bias", "bias_in_sds"]
+    report(FOLDER / "real-studies.csv", header, rows(options), options.save)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,12 @@
 """The command line and tables that the validation commands share."""
 
 import argparse
+from pathlib import Path
+
+import pandas as pd
+
+DOCS = Path(__file__).parents[2] / "docs"
+FOLDER = DOCS / "validation"
 
 
 def arguments(description, reps):
@@ -8,6 +14,7 @@ def arguments(description, reps):
     parser.add_argument("--reps", type=int, default=reps, help="data sets per design")
     parser.add_argument("--jobs", type=int, default=-1, help="workers, as in joblib")
     parser.add_argument("--only", default="", help="run the designs whose label holds this text")
+    parser.add_argument("--save", action="store_true", help="write the rows to docs/validation")
     return parser
 
 
@@ -25,6 +32,17 @@ def print_frame(frame):
     print_header(list(frame))
     for row in frame.itertuples(index=False):
         print_row(row)
+
+
+def report(path, header, rows, save):
+    """Print `rows` as they come. With `save`, also write them to the CSV file at `path`."""
+    print_header(header)
+    printed = []
+    for row in rows:
+        print_row(row)
+        printed.append(row)
+        if save:
+            pd.DataFrame(printed, columns=header).to_csv(path, index=False)
 
 
 def lowest_coverage(table):

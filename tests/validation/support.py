@@ -1,11 +1,11 @@
 """How often `describe_regime` claims support: ``python -m tests.validation.support``."""
 
-import argparse
-
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 
 import pqstats
+from tests.validation.report import FOLDER, arguments, report
 
 PATIENTS = 300
 # The last stage's `treat`. Its arm's effect changes with s, which is -1 or +1, or with x.
@@ -31,19 +31,23 @@ def claims(treat, modifier, effect, rng):
     return results.describe_regime().count("no part") < results.n_stages
 
 
+def row(seed, name, reps):
+    """Per cent of `reps` trials with no effect, and of a fifth as many with each effect."""
+    rng = np.random.default_rng(seed)
+    shares = [
+        np.mean([claims(*DESIGNS[name], effect, rng) for _ in range(reps // 5 if effect else reps)])
+        for effect in EFFECTS
+    ]
+    return [name, *(f"{100 * share:.1f}" for share in shares)]
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reps", type=int, default=1000, help="a fifth as many with an effect")
-    reps = parser.parse_args().reps
-    print("| Tailoring | No effect | " + " | ".join(f"Effect {e}" for e in EFFECTS[1:]) + " |")
-    print("| --- " * (1 + len(EFFECTS)) + "|")
-    for seed, (name, design) in enumerate(DESIGNS.items()):
-        rng = np.random.default_rng(seed)
-        shares = [
-            np.mean([claims(*design, effect, rng) for _ in range(reps // 5 if effect else reps)])
-            for effect in EFFECTS
-        ]
-        print(f"| {name} | " + " | ".join(f"{share:.1%}" for share in shares) + " |", flush=True)
+    options = arguments(__doc__, reps=1000).parse_args()
+    chosen = [(seed, name) for seed, name in enumerate(DESIGNS) if options.only in name]
+    run = Parallel(options.jobs, return_as="generator")
+    rows = run(delayed(row)(*design, options.reps) for design in chosen)
+    header = ["tailoring", *(f"effect_{effect}" for effect in EFFECTS)]
+    report(FOLDER / "support.csv", header, rows, options.save)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import numpy as np
 
 import pqstats
 from pqstats.simulation import run_study, setting
-from tests.validation.report import arguments, print_header, print_row
+from tests.validation.report import FOLDER, arguments, report
 
 TERM = "stage1.A1"
 PUBLISHED_REPS = 1000
@@ -90,29 +90,13 @@ def fits(generator, estimator):
 
 
 def beside(ours, error, reps, published, form):
-    """Ours (published), in bold if they differ by 3 SEs of the difference or more."""
+    """Ours (published), starred if they differ by 3 SEs of the difference or more."""
     text = f"{ours:{form}} ({published:{form}})"
     differs = abs(ours - published) >= 3 * error * np.sqrt(1 + reps / PUBLISHED_REPS)
-    return f"**{text}**" if differs else text
+    return f"{text} *" if differs else text
 
 
-def main():
-    parser = arguments(__doc__, reps=1000)
-    parser.add_argument("--estimator", default="", help="run the estimators whose name holds this")
-    options = parser.parse_args()
-    print_header(
-        [
-            "Setting",
-            "Estimator",
-            "Bias",
-            "MSE",
-            "SD",
-            "Mean SE",
-            "Percentile or Wald",
-            "Hybrid",
-            "Double",
-        ]
-    )
+def rows(options):
     for number in range(1, 7):
         if options.only not in str(number):
             continue
@@ -126,8 +110,8 @@ def main():
             n_jobs=options.jobs,
         )
         table = study.table.xs(TERM, level="term")
-        for name, rows in PUBLISHED.items():
-            bias, mse, *coverages = rows[number - 1]
+        for name, figures in PUBLISHED.items():
+            bias, mse, *coverages = figures[number - 1]
             own = table[table.index.str.startswith(f"{name}/")]
             if own.empty:
                 continue
@@ -140,7 +124,25 @@ def main():
             ]
             for ours, error, published in zip(own.coverage, own.coverage_mcse, coverages):
                 cells.append(beside(100 * ours, 100 * error, reps, published, ".1f"))
-            print_row([number, name, *cells, *[""] * (3 - len(coverages))])
+            yield [number, name, *cells, *[""] * (3 - len(coverages))]
+
+
+def main():
+    parser = arguments(__doc__, reps=1000)
+    parser.add_argument("--estimator", default="", help="run the estimators whose name holds this")
+    options = parser.parse_args()
+    header = [
+        "setting",
+        "estimator",
+        "bias",
+        "mse",
+        "sd",
+        "mean_se",
+        "percentile_or_wald",
+        "hybrid",
+        "double",
+    ]
+    report(FOLDER / "table1.csv", header, rows(options), options.save)
 
 
 if __name__ == "__main__":
