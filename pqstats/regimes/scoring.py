@@ -19,7 +19,7 @@ import numpy as np
 from pqstats.arrays import Array, sum_by, transpose
 from pqstats.errors import DataError
 from pqstats.estimation.arms import recommended_arm
-from pqstats.estimation.estimators import Following, hard_max, merit
+from pqstats.estimation.estimators import Following, Selected, hard_max, merit
 from pqstats.estimation.families import stage_models
 from pqstats.estimation.links import Link
 from pqstats.estimation.recursion import Estimator, Recursion, recurse
@@ -80,9 +80,11 @@ class Evaluator:
         # For each split and row, the member of the batch that was fitted without it.
         held_out = fold + folds * np.arange(len(fold))[:, None], np.arange(self.trial.n_rows)
         splits: list[list[Scored]] = [[] for _ in fold]
+        # Among many terms, the selected Q predicts held-out patients better than the full one.
+        selection = estimator.shrink if isinstance(estimator.shrink, Selected) else None
         for regime in [learned, *others]:
             arms = {t: np.broadcast_to(arm, training.count.shape) for t, arm in regime.items()}
-            q = _q_under_policy(recurse(models, Estimator(Following(arms), observed=True), last))
+            q = _q_under_policy(recurse(models, Estimator(Following(arms), True, selection), last))
             given = zip(*(arm[held_out] for arm in arms.values()))
             fitted = zip(*(values[held_out] for values in q.values()))
             for scored, arm, values in zip(splits, given, fitted):

@@ -73,7 +73,7 @@ def _grid(fit: FitFacts, stage: StageFacts, rows: dict[str, Array], alpha: float
     place = f"Stage {stage.number}" if fit.n_stages > 1 else "Treatment"
     title, facts = f"{place}: {stage.treatment}", notes.stage_lines(fit, stage)
     if fit.is_wide:
-        return Grid(["Term", "coef"], _estimates(rows), title, facts, [("Penalized", 1)])
+        return Grid(["Term", "coef"], _estimates(rows), title, facts)
     groups = {"": notes.unpenalized_name(fit, stage)}
     if "unpenalized_coef" in rows:
         groups = {"": METHODS[fit.options.method], "unpenalized_": groups[""]}

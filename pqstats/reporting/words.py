@@ -61,7 +61,10 @@ def _verdict(support: Support | None) -> str:
     if support.share is not None:
         return f"the intervals support this rule for {percent(support.share)} of patients."
     if support.cases is None:
-        return "the arms differ beyond chance; give data to see how far that supports this rule."
+        return (
+            "the arms differ beyond chance; give data with every variable in treat to see how far "
+            "that supports this rule."
+        )
     return f"the intervals support {'all' if support.cases.otherwise else 'part'} of this rule."
 
 

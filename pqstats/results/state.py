@@ -25,6 +25,7 @@ from pqstats.data.table import as_array
 from pqstats.design.arms import OpenArms
 from pqstats.design.coder import StageCoder
 from pqstats.design.spec import Spec, StageSpec
+from pqstats.inference.params_only import ParamsOnly
 from pqstats.inference.pooling import Pooled
 from pqstats.inference.satterthwaite import OutcomeWeights
 from pqstats.inference.uncertainty import Uncertainty
@@ -49,6 +50,7 @@ RECORDS: dict[str, type] = {
     "uncertainty": Uncertainty,
     "outcome weights": OutcomeWeights,
     "pooled": Pooled,
+    "params only": ParamsOnly,
 }
 _KINDS = {cls: kind for kind, cls in RECORDS.items()}
 _FIELDS = {cls: [field.name for field in all_fields(cls) if field.init] for cls in _KINDS}
