@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pqstats.results.saving import load
     from pqstats.simulation import load_depression
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AS_PUBLISHED",
