@@ -7,7 +7,7 @@ from scipy import stats
 import pqstats
 from pqstats.inference import bias
 from pqstats.simulation import run_study
-from tests.validation import coverage, real_studies
+from tests.validation import coverage, figures, real_studies, report
 from tests.validation.designs import DESIGNS
 from tests.validation.generators import Continuous, folded_mean, log_normal
 
@@ -43,9 +43,10 @@ def test_the_true_mean_gain_by_integration(level, slope):
 def test_the_manual_shows_the_saved_rows(capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["coverage", "--reps", "0"])
     coverage.main()
+    report.print_frame(figures.conclusions())
     tables = capsys.readouterr().out.strip().split("\n\n")
-    manual = coverage.FOLDER.with_suffix(".md").read_text(encoding="utf-8")
-    assert len(tables) == 3 and all(table in manual for table in tables)
+    manual = report.FOLDER.with_suffix(".md").read_text(encoding="utf-8")
+    assert len(tables) == 4 and all(table in manual for table in tables)
 
 
 def test_coverage_with_ten_variables_needs_the_bias_allowance(monkeypatch):

@@ -1,15 +1,35 @@
-"""Draw the manual's figures from its CSV files: python -m tests.validation.figures"""
+"""The manual's conclusions and figures, from its CSV files: python -m tests.validation.figures"""
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
 import pqstats
-from tests.validation.report import DOCS
+from tests.validation.report import DOCS, print_frame
+
+
+KINDS = slice("coefficients", "value")
 
 
 def read(*names):
     return pd.concat(pd.read_csv(DOCS / f"{name}.csv") for name in names)
+
+
+def conclusions():
+    """For each subject, how its designs' lowest coverages are spread."""
+    real = read("validation/real-studies")
+    lowest = {
+        "The coverage map": read("validation/coverage").coverage,
+        "Designs drawn at random": read("validation/random-designs").coverage,
+        "Clusters, weights, dropout, confounding": real.coverage[~real.design.str.contains("fail")],
+        "The primary aims": read("validation/aims").filter(like="_coverage").min(axis=1),
+        "Yes/no outcomes and counts": read("validation/links").loc[:, KINDS].min(axis=1),
+    }
+    rows = [
+        [name, len(each), f"{each.median():.1f}", f"{each.min():.1f}", (each < 94).sum()]
+        for name, each in lowest.items()
+    ]
+    return pd.DataFrame(rows, columns=["Subject", "Designs", "Median", "Worst", "Under 94"])
 
 
 def coverage():
@@ -56,5 +76,6 @@ def effects():
 
 
 if __name__ == "__main__":
+    print_frame(conclusions())
     for draw in (coverage, speed, effects):
         draw().savefig(DOCS / "figures" / f"{draw.__name__}.png", dpi=110)
