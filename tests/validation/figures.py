@@ -7,7 +7,6 @@ import pandas as pd
 import pqstats
 from tests.validation.report import DOCS, print_frame
 
-
 KINDS = slice("coefficients", "value")
 
 
