@@ -60,7 +60,10 @@ def run(designs: list[Design], options: Options, zero: dict[int, Array] | None =
         nobs = int(np.count_nonzero(design.rows.complete))
         dropped = len(design.kept) - nobs
         facts = nobs, dropped, trial.n_clusters, zero
-        results.append(Fit(options, stages, inference, *facts, is_wide=trial.is_wide))
+        censoring = None if design.censored is None else design.censored.record
+        results.append(
+            Fit(options, stages, inference, *facts, is_wide=trial.is_wide, censoring=censoring)
+        )
     return results
 
 

@@ -44,6 +44,9 @@ class PQL(SavedModel, StudyModel):
         dropout: str | Sequence[str | None] | None = None,
         maximize: bool = True,
         family: Any = "gaussian",
+        horizon: float | None = None,
+        estimand: str = "rmst",
+        start: Any = None,
         eval_env: int | EvalEnvironment | Mapping[str, Any] = 0,
     ) -> None:
         table = Table.of(data)
@@ -61,6 +64,9 @@ class PQL(SavedModel, StudyModel):
             dropout=dropout,
             maximize=check_flag("maximize", maximize),
             family=family,
+            horizon=horizon,
+            estimand=estimand,
+            start=start,
         )
         super().__init__(Study(spec, table))
         self.study.warn_of_dropped_rows()
@@ -107,7 +113,7 @@ class PQL(SavedModel, StudyModel):
         solver: str = Options.solver,
         pseudo_outcome: str = Options.pseudo_outcome,
         ci: str = Options.ci,
-        cov_type: str = Options.cov_type,
+        cov_type: str | None = None,
         seed: int = Options.seed,
         alpha: float = Options.alpha,
         zero: Any = None,
@@ -137,8 +143,9 @@ class PQL(SavedModel, StudyModel):
         ci : {"bias-aware", "wald"}
             Intervals that allow for shrinkage and for maximising over estimates, or the
             estimate ± t·SE. P-values follow the intervals.
-        cov_type : {"HC0", "HC1", "HC2", "HC3"}
+        cov_type : {"HC0", "HC1", "HC2", "HC3"}, optional
             The sandwich's small-sample correction. With `groups` these are CR0, CR1, CR3, CR3.
+            The default is HC2, or HC3 where some times are censored before the horizon.
         seed : int
             Seeds the folds of cross-validation. Nothing else in a fit is random.
         alpha : float
@@ -183,7 +190,7 @@ class PQL(SavedModel, StudyModel):
             solver,
             pseudo_outcome,
             ci,
-            cov_type,
+            self.study.design.default_cov_type if cov_type is None else cov_type,
             seed,
             alpha,
             penalize_main,
@@ -218,6 +225,9 @@ def pql(
     dropout: str | Sequence[str | None] | None = None,
     maximize: bool = True,
     family: Any = "gaussian",
+    horizon: float | None = None,
+    estimand: str = "rmst",
+    start: Any = None,
     eval_env: int | EvalEnvironment | Mapping[str, Any] = 0,
 ) -> PQL:
     """Make a Q-learning model from formulas.
@@ -229,7 +239,8 @@ def pql(
     ----------
     formula : str or list of str
         The main effects, as in ``"y ~ age + A1"``. The last left side is the outcome. An earlier
-        one, if any, is that stage's reward, and rewards add up.
+        one, if any, is that stage's reward, and rewards add up. A censored time is written
+        ``Surv(time, event)``.
     treat : str or list of str
         The treatment left of ``~``, and its tailoring variables right of it. They join the main
         effects unless `formula` removes them with ``- x``.
@@ -254,11 +265,20 @@ def pql(
         from the history before each gap.
     dropout : str or list, optional
         With ``missing="ipw"``, your own terms for the logit of staying, such as ``"~ x + z"``:
-        one formula, or one per stage. They may read columns that the Q-functions do not.
+        one formula, or one per stage. They may read columns that the Q-functions do not. With
+        ``Surv``, they are instead the terms of a Cox model of censoring.
     maximize : bool
         False where a lower outcome is better. Output stays on the outcome's own scale.
     family : {"gaussian", "binomial", "poisson"} or statsmodels family
         Least squares, a logit link for yes/no outcomes, or a log link for counts.
+    horizon : float, optional
+        The time up to which survival counts. ``Surv`` needs it.
+    estimand : {"rmst", "survival"}
+        With ``Surv``: the mean time free of the event up to the horizon, or the chance of
+        reaching the horizon.
+    start : list, optional
+        With ``Surv`` and several stages: None, and then each later decision's time from the
+        first, as a column or one number. It is missing for those who never reached the decision.
     eval_env : int, EvalEnvironment or mapping
         Where the formulas' functions and constants are found: 0 is the caller.
 
@@ -299,6 +319,9 @@ def pql(
         dropout=dropout,
         maximize=maximize,
         family=family,
+        horizon=horizon,
+        estimand=estimand,
+        start=start,
         eval_env=_namespace(eval_env),
     )
 

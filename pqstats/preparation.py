@@ -15,12 +15,14 @@ from pqstats.design.family import check_rewards
 from pqstats.design.reading import StageData
 from pqstats.design.rows import Rows, find_rows
 from pqstats.design.spec import Spec
+from pqstats.design.times import read_times
 from pqstats.errors import DataError, located
 from pqstats.estimation.cells import Cells, counts_and_rewards, worth_merging
 from pqstats.estimation.families import STAGE_MODELS, stage_models
 from pqstats.estimation.stage_model import StageModel
 from pqstats.estimation.trial import Stage, Trial
 from pqstats.grouping import Codes, combine, representatives
+from pqstats.nuisance.censored_outcome import CensoredOutcome, fit_censoring
 from pqstats.nuisance.dropout import enrolled
 from pqstats.nuisance.propensity import Propensity
 from pqstats.nuisance.weighting import stage_weights
@@ -39,12 +41,19 @@ class Design:
     propensities: list[Propensity | None]
     model: type[StageModel]
     too_many_terms: str | None = None  # the error for a fit that does not select
+    censored: CensoredOutcome | None = None
+
+    @property
+    def default_cov_type(self) -> str:
+        """With censoring, a few patients stand in for the rest, and HC2 runs a little small."""
+        return "HC3" if self.censored and self.censored.record.n_lost else "HC2"
 
     def stage_models(self) -> list[StageModel]:
         return stage_models(self.model, self.trial)
 
 
 def build(spec: Spec, table: Table) -> Design:
+    times = None if spec.survival is None else read_times(spec, table)
     rows = find_rows(spec, table)
     complete = Subset(table, rows.complete)
     kept = enrolled(rows) if spec.missing == "ipw" else rows.complete
@@ -58,18 +67,23 @@ def build(spec: Spec, table: Table) -> Design:
         with located(f"Stage {number}"):
             subset = complete if stage.eligible is None else Subset(table, who)
             data.append(StageData(spec, number, subset))
-            if stage.reward is not None:
+            if stage.reward is not None and times is None:
                 rewards[number] = _reward(spec, number, complete)
     check_rewards(spec, rewards, complete, chosen)
     weights, nuisances, propensities = stage_weights(spec, table, rows, kept, data)
     clusters = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
+    censored = None
+    if times is not None:
+        weight = None if weights[0] is None else weights[0][eligible[0]]
+        censored = fit_censoring(spec, times, complete, data, weight)
+        rewards = dict(enumerate(censored.rewards, 1))
 
     model, patients_rewards = (
         STAGE_MODELS[spec.family],
         spread(_rows_of(list(rewards.values())), eligible[0]),
     )
     too_many_terms = next(filter(None, (stage.too_many_terms for stage in data)), None)
-    can_merge = model.supports_cells and not nuisances and not too_many_terms
+    can_merge = model.supports_cells and not (nuisances or too_many_terms or censored)
     codes = _cells(data, eligible, weights, clusters) if can_merge else None
     cells = None if codes is None else Cells(*codes, patients_rewards)
     count, rows_rewards = counts_and_rewards(cells, patients_rewards)
@@ -78,9 +92,11 @@ def build(spec: Spec, table: Table) -> Design:
     stages, coders = _stages(data, eligible, weights, patient, count[0])
     for number, reward in zip(rewards, rows_rewards):
         stages[number].reward = reward
+    for stage_arrays, carry in zip(stages[1:-1], censored.model.carry if censored else ()):
+        stage_arrays.carry = spread(carry, eligible[0], 1)[None]
     cluster = None if clusters is None else clusters[0][ALL if patient is None else patient]
     trial = Trial(stages, count, cells, cluster, 1.0 if spec.maximize else -1.0, nuisances)
-    return Design(trial, coders, rows, kept, chosen, propensities, model, too_many_terms)
+    return Design(trial, coders, rows, kept, chosen, propensities, model, too_many_terms, censored)
 
 
 def _stages(

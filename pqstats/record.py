@@ -11,6 +11,7 @@ from pqstats.estimation.links import Link
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.ranges import Means
 from pqstats.inference.uncertainty import Inference
+from pqstats.nuisance.censored_outcome import CensoringRecord
 from pqstats.options import Options
 from pqstats.terms import kept_coder
 
@@ -82,6 +83,7 @@ class Fit:
     zero: dict[int, Array] | None = None  # the oracle's profiles, by stage
     imputations: int = 0
     is_wide: bool = False  # whether the terms were too many for an unpenalized fit, and intervals
+    censoring: CensoringRecord | None = None
 
     @property
     def slices(self) -> list[slice]:

@@ -39,21 +39,45 @@ FIT = st.fixed_dictionaries(
         "penalize_main": st.just(True),
     },
 )
+SELECT = st.fixed_dictionaries({"select": st.sampled_from([True, "cv"])})
+OUTCOMES = ["amount", "0/1", "binomial", "poisson", "rmst", "survival"]
 
 
-@settings(max_examples=60, phases=[Phase.generate])
+def with_outcome(frame, outcome, rng):
+    """The frame, the formulas' left sides and the options for one kind of outcome."""
+    if outcome == "amount":
+        return frame, ["R1", "", "Y"], {}
+    if outcome == "poisson":
+        counts = {name: rng.poisson(np.exp(frame[name] / 4)) for name in ("R1", "Y")}
+        return frame.assign(**counts), ["R1", "", "Y"], {"family": outcome}
+    if outcome in ("0/1", "binomial"):
+        options = {"family": outcome} if outcome == "binomial" else {}
+        return frame.assign(Y=1.0 * (frame.Y > 1)), ["", "", "Y"], options
+    # Whole numbers give ties of every kind.
+    n = len(frame)
+    event, lost = np.ceil(rng.exponential(30 * np.exp(frame.Y / 4))), rng.geometric(0.015, n)
+    frame = frame.assign(Y=np.minimum(event, lost), seen=event <= lost)
+    for k, start in ((2, rng.integers(1, 4, n)), (3, rng.integers(3, 7, n))):
+        frame[f"day{k}"] = np.where(start <= frame.Y, start, np.nan)
+        frame[f"A{k}"] = frame[f"A{k}"].where(start <= frame.Y)
+    options = {"horizon": 20, "estimand": outcome, "start": [None, "day2", "day3"]}
+    return frame, ["", "", "Surv(Y, seen)"], options | {"dropout": rng.choice([None, "~ X1"])}
+
+
+@settings(max_examples=45, phases=[Phase.generate])
 @given(
+    outcome=st.sampled_from(OUTCOMES),
     seed=st.integers(0, 10**6),
     n=st.sampled_from([60, 150, 1200]),
-    traits=st.sets(st.sampled_from(["discrete", "0/1 outcome", "dropout", "closed arm"])),
+    traits=st.sets(st.sampled_from(["discrete", "dropout", "closed arm"])),
     model=MODEL,
-    fit=FIT,
+    fit=st.one_of(FIT, FIT, FIT, SELECT),
 )
-def test_every_answer_is_finite_and_consistent(seed, n, traits, model, fit):
+def test_every_answer_is_finite_and_consistent(outcome, seed, n, traits, model, fit):
     frame, rng = three_stages(n, seed, "discrete" in traits), np.random.default_rng(seed + 1)
     frame = frame.assign(w=rng.choice([1, 3], n), site=rng.integers(8, size=n))
-    if "0/1 outcome" in traits:
-        frame = frame.assign(R1=0.0, Y=1.0 * (frame.Y > 1))
+    frame, left, options = with_outcome(frame, outcome, rng)
+    model = model | options
     if "dropout" in traits:
         # Without either option, a patient who has R1 and no A3 might have had no choice.
         if "eligible" in model or "missing" in model:
@@ -62,9 +86,12 @@ def test_every_answer_is_finite_and_consistent(seed, n, traits, model, fit):
     if "closed arm" in traits:
         frame.loc[(frame.A1 == 1) & (frame.A2 == "a"), "A2"] = "b"
         model = {**model, "available": [None, {"a": "A1 != 1"}, None]}
-    formulas, treats = ["R1 ~ X1", "~ A1", "Y ~ X1 + A2"], ["A1 ~ X1", "A2 ~ X2 + A1", "A3 ~ X3"]
+    formulas, treats = (
+        map("{} ~ {}".format, left, ["X1", "A1", "X1 + A2"]),
+        ["A1 ~ X1", "A2 ~ X2 + A1", "A3 ~ X3"],
+    )
     try:
-        results = pqstats.pql(formulas, treats, frame, **model).fit(**fit)
+        results = pqstats.pql([*formulas], treats, frame, **model).fit(**fit)
         values = [results.embedded_regimes(), results.cross_fitted_value([1, "b", 1])]
     except pqstats.DataError as error:
         # Sixty patients can leave a group empty. Nothing else may be refused.
@@ -77,6 +104,9 @@ def test_every_answer_is_finite_and_consistent(seed, n, traits, model, fit):
     assert 0 <= results.wald_test("stage1.A1 = 0, stage3.A3 = 0").pvalue <= 1
     assert np.isfinite(results.bootstrap("m-out-of-n", reps=20).conf_int()).all(axis=None)
     assert all(np.isfinite(own.table()).all(axis=None) for own in values)
+    if "horizon" in model:
+        curves = results.survival_curves(times=[0, 5, 20])
+        assert curves.eval("0 <= lower <= survival <= upper <= 1").all()
     loaded = pickle.loads(pickle.dumps(results))
     assert loaded.describe_regime() == results.describe_regime()
     for number in (1, 2, 3):
@@ -85,4 +115,5 @@ def test_every_answer_is_finite_and_consistent(seed, n, traits, model, fit):
         best = q.max(axis=1) if model.get("maximize", True) else q.min(axis=1)
         # LQA counts half-effects up to 0.001 as ties.
         assert_allclose([q.at[row, arm] for row, arm in arms[:30].items()], best[:30], atol=0.002)
+        assert np.isfinite(stage.average_effect()).all(axis=None)
         assert stage.profiles().n.sum() == stage.effects().effect.count()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pqstats.checks import check_choice
+from pqstats.checks import check_choice, is_number
 from pqstats.data.columns import Column
 from pqstats.data.conditions import Condition, parse_condition
 from pqstats.data.expressions import resolve
@@ -18,7 +18,9 @@ from pqstats.data.table import Table
 from pqstats.data.text import folded, value_of
 from pqstats.design.family import read_family
 from pqstats.design.spec import Spec, StageSpec
+from pqstats.design.surv import read_outcome, set_survival
 from pqstats.design.time_order import check_time_order
+from pqstats.design.times import DURATIONS
 from pqstats.errors import DataError, listing, located
 
 MISSING_RULES = ("drop", "raise", "ipw")
@@ -53,10 +55,11 @@ def make_spec(
     dropout: Any,
     maximize: bool,
     family: Any,
+    horizon: Any,
+    estimand: str,
+    start: Any,
 ) -> Spec:
     check_choice("missing", missing, MISSING_RULES)
-    if dropout is not None and missing != "ipw":
-        raise ValueError("dropout is the model that missing='ipw' fits. Pass missing='ipw' too.")
     if not isinstance(maximize, bool | np.bool_):
         raise ValueError(f"maximize must be True or False, not {listing([maximize])}.")
     formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
@@ -84,10 +87,14 @@ def make_spec(
             _set_propensity(stage, f"{place} propensity", chances, table, namespace)
             _set_dropout(stage, staying, table, namespace)
         stages.append(stage)
+    groups = _column("groups", groups, table)
+    spec = Spec(stages, missing, bool(maximize), groups, read_family(family))
     check_time_order(stages)
-    return Spec(
-        stages, missing, bool(maximize), _column("groups", groups, table), read_family(family)
-    )
+    starts = [_start(k, x, table) for k, x in enumerate(per_stage("start", start, count), 1)]
+    set_survival(spec, table, horizon, estimand, starts)
+    if dropout is not None and missing != "ipw" and spec.survival is None:
+        raise ValueError("dropout is the model that missing='ipw' fits. Pass missing='ipw' too.")
+    return spec
 
 
 def _stage(formula: str, treat: str, table: Table, namespace: Mapping[str, Any]) -> StageSpec:
@@ -101,15 +108,17 @@ def _stage(formula: str, treat: str, table: Table, namespace: Mapping[str, Any])
     if treatment.columns == ["Intercept"]:
         raise DataError("the treatment 'Intercept' has the name of the constant term. Rename it.")
     names = factor_names(parsed.main, parsed.tailoring)
+    reward, event = read_outcome(parsed.reward, table, namespace) if parsed.reward else (None, None)
     return StageSpec(
         formula,
         treat,
-        None if parsed.reward is None else resolve(parsed.reward, table, namespace),
+        reward,
         treatment.columns[0],
         parsed.main,
         parsed.tailoring,
         parsed.joined,
         {name: resolve(name, table, namespace) for name in names},
+        event=event,
     )
 
 
@@ -120,6 +129,19 @@ def _column(name: str, value: Any, table: Table) -> str | None:
         with located(name):
             return table[value].name
     return table.add(name, value)
+
+
+def _start(number: int, value: Any, table: Table) -> str | float | None:
+    if is_number(value):
+        return float(value)
+    name = f"stage {number} start"
+    if isinstance(value, str) and value not in table:
+        raise DataError(f"{name}: {table.unknown(value)}")
+    try:
+        column = _column(name, value, table)
+        return column and table[column].as_numbers().name
+    except DataError as error:
+        raise DataError(f"{error} {DURATIONS}") from None
 
 
 def read_condition(name: str, value: Any, table: Table, namespace: Any) -> Condition | None:

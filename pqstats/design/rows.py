@@ -129,7 +129,8 @@ def _stage_gaps(number: int, stage: StageSpec, table: Table, who: Array) -> list
         Gap(number, "treatment", [stage.treatment], table.missing([stage.treatment]) & who),
     ]
     if stage.reward is not None:
-        gaps.append(Gap(number, "reward", stage.reward.required, stage.reward.missing(table)))
+        names = [name for outcome in stage.outcomes for name in outcome.required]
+        gaps.append(Gap(number, "reward", names, missing_any(stage.outcomes, table)))
     return gaps
 
 

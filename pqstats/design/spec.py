@@ -30,6 +30,15 @@ class StageSpec:
     dropout: list[Term] | None = None  # None: model staying on the whole history
     # Apart from `expressions`, since a gap in these leaves a record complete.
     dropout_expressions: dict[str, Expression] = field(default_factory=dict)
+    event: Expression | None = None  # of Surv(time, event), whose time is the `reward`
+
+    @property
+    def outcomes(self) -> list[Expression]:
+        return list(filter(None, [self.reward, self.event]))
+
+    @property
+    def dropout_columns(self) -> list[str]:
+        return [name for factor in self.dropout_expressions.values() for name in factor.columns]
 
     def columns_of(self, *term_lists: list[Term]) -> list[str]:
         names = factor_names(*term_lists)
@@ -48,12 +57,23 @@ class StageSpec:
 
 
 @dataclass
+class Survival:
+    """The options of a censored time. The lists have an entry per stage."""
+
+    horizon: float  # infinite if none was given, which is refused once the times are known
+    estimand: str
+    starts: list[str | float | None]  # a column, or one time for everyone
+    conditions: list[Condition | None]  # the user's; a stage's `eligible` also needs its start
+
+
+@dataclass
 class Spec:
     stages: list[StageSpec]
     missing: str
     maximize: bool
     groups: str | None = None
     family: str = "gaussian"
+    survival: Survival | None = None
 
     @property
     def link(self) -> Link | None:
@@ -63,7 +83,11 @@ class Spec:
     @property
     def outcome(self) -> str:
         rewards = filter(None, (stage.reward for stage in self.stages))
-        return " + ".join(reward.name if reward.code else reward.columns[0] for reward in rewards)
+        name = " + ".join(reward.name if reward.code else reward.columns[0] for reward in rewards)
+        if self.survival is None:
+            return name
+        form = "min({}, {:.15g})" if self.survival.estimand == "rmst" else "I({} > {:.15g})"
+        return form.format(name, self.survival.horizon)
 
     @property
     def final_reward(self) -> Expression:
@@ -74,7 +98,7 @@ class Spec:
     def expressions(self) -> list[Expression]:
         found = []
         for stage in self.stages:
-            found += [*stage.expressions.values(), *filter(None, [stage.reward])]
+            found += [*stage.expressions.values(), *stage.outcomes]
             found += stage.dropout_expressions.values()
             for condition in filter(None, [stage.eligible, *(stage.available or {}).values()]):
                 found += condition.tests

@@ -45,7 +45,8 @@ def fit_dropout(
         if stays.all():
             continue
         with located(f"Stage {gap.stage}"):
-            if spec.stages[gap.stage - 1].dropout is None:
+            # With a censored time, the user's terms are those of the Cox model.
+            if spec.stages[gap.stage - 1].dropout is None or spec.survival:
                 x = history(spec, table, rows, gap, at_risk)
             else:
                 x, terms = given_terms(spec, table, rows, gap, at_risk)
@@ -61,7 +62,8 @@ def fit_dropout(
         weights = spread(1 / np.where(stays, model.probability[1], 1.0), model.rows, 1)
         steps.append((gap, Weights(weights, [Nuisance(model.influence, -model.score(), stages)])))
         present &= ~gap.rows
-    _check_all_used(spec, used, [gap for gap, _ in steps])
+    if spec.survival is None:
+        _check_all_used(spec, used, [gap for gap, _ in steps])
     return steps
 
 

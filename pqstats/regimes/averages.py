@@ -24,6 +24,7 @@ from pqstats.estimation.stage_model import Response, StageFit
 from pqstats.inference.estimates import Estimates
 from pqstats.nuisance.logit import overlap_weights
 from pqstats.regimes.assignment import Assignment, through_dropout
+from pqstats.regimes.outcomes import outcome_from, uncensored_weight
 from pqstats.regimes.probabilities import from_propensity
 from pqstats.regimes.strata import Strata
 
@@ -47,7 +48,7 @@ class AverageEffects:
         self._assignment = from_propensity(strata, number) or Assignment.from_shares(
             trial, number, strata.groups(number, [])[0], weight
         )
-        outcome = sum((r for t, r in trial.rewards.items() if t >= number), np.zeros(()))
+        outcome = outcome_from(trial, number)[None]
         model = strata.design.model(replace(trial, stages=[stage]), 0)
         self._fit = fit = model.fit(Response(outcome, {}))
         self._resid = (outcome - fit.fitted())[0]
@@ -102,8 +103,9 @@ class AverageEffects:
 
 
 def _population_weight(strata: Strata, number: int) -> Array:
-    """The stage's weights for sampling and dropout, without a propensity's overlap weights."""
+    """The weights for sampling, dropout and censoring, without a propensity's overlap weights."""
     design, weight = strata.design, strata.trial.stages[number].weight[0]
+    weight = weight * uncensored_weight(strata.trial, number)
     if (propensity := design.propensities[number - 1]) is None:
         return weight
     overlap = overlap_weights(propensity.probability, propensity.arm)[0]

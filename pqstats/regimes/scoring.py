@@ -6,7 +6,8 @@ of V₁, from
     Vₜ = Qₜ(dₜ) + rₜ·(Rₜ + Vₜ₊₁ − Qₜ(dₜ))
 
 (Zhang, Tsiatis, Laber and Davidian, 2013, Biometrika 100). Arrays are (rows,), and hold the value
-for one of a row's patients. A regime maps each stage to the arm that it gives each row.
+for one of a row's patients. A regime maps each stage to the arm that it gives each row. With
+censored times, the outcome is Y* and Vₜ₊₁ is multiplied by the carry; see nuisance/censoring.py.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from pqstats.estimation.trial import Trial
 from pqstats.inference.estimates import Estimates
 from pqstats.inference.outcomes import at_last_stage, outcome_leverage, outcome_variance
 from pqstats.regimes.assignment import Assignment, through_dropout
+from pqstats.regimes.outcomes import carry, outcome_from, uncensored_weight
 
 # A patient or cluster that is all of a regime's followers would otherwise get an infinite SE.
 LARGEST_LEVERAGE = 0.5
@@ -116,10 +118,7 @@ class Evaluator:
         trial, count = self.trial, self._count
         rewards = {t: reward[0] for t, reward in trial.rewards.items()}
         eligible = {t: trial.stages[t].eligible[0] for t in regime}
-        ratios = {
-            t: ((trial.stages[t].choice.arm[0] == regime[t]) | ~eligible[t]) / assigned.probability
-            for t, assigned in self.assignments.items()
-        }
+        ratios = following_ratios(trial, list(self.assignments.values()), regime)
         weights = list(accumulate(ratios.values(), np.multiply, initial=self._weight))
         if not weights[-1].any():
             raise DataError(
@@ -128,19 +127,20 @@ class Evaluator:
             )
         # `direct` is the influence at known probabilities, and `by_log_p` the slope in each ln pₜ.
         if q is None:
-            slopes, outcome = weights[-1] / (weights[-1] @ count), sum(rewards.values())
+            slopes, outcome = weights[-1] / (weights[-1] @ count), outcome_from(trial, 1)
             estimate = (slopes * count) @ outcome
             direct = slopes * (outcome - estimate)
             by_log_p = dict.fromkeys(ratios, -direct)
         else:
             slopes, value, by_log_p = weights[-1], np.zeros(()), {}
             for t in reversed(ratios):
-                value = value + rewards.get(t, 0.0)
+                value = carry(trial, t) * value + rewards.get(t, 0.0)
                 correction = ratios[t] * (value - q[t]) * eligible[t]
                 value = np.where(eligible[t], q[t] + correction, value)
-                by_log_p[t] = -weights[t - 1] * correction
+                by_log_p[t] = -weights[t - 1] * uncensored_weight(trial, t) * correction
             estimate = (self._weight * count) @ value
             direct = self._weight * (value - estimate)
+        slopes = slopes * uncensored_weight(trial, len(ratios))
         assigned = self.assignments.items()
         by_weight = direct + sum(a.through_shares(trial, t, by_log_p[t]) for t, a in assigned)
         influence = by_weight + through_dropout(trial, by_weight)
@@ -157,6 +157,16 @@ class Evaluator:
             return influence / (1 - np.minimum(share, LARGEST_LEVERAGE))
         leverage = np.minimum(np.maximum(leverage * (share > 0), share), LARGEST_LEVERAGE)
         return influence * np.sqrt(self._count / (1 - leverage))
+
+
+def following_ratios(
+    trial: Trial, assignments: list[Assignment], regime: dict[int, Array]
+) -> dict[int, Array]:
+    """Each stage's rₜ, which is 1 for a row with no choice."""
+    return {
+        t: ((stage.choice.arm[0] == regime[t]) | ~stage.eligible[0]) / assigned.probability
+        for t, (stage, assigned) in enumerate(zip(trial.stages[1:], assignments), 1)
+    }
 
 
 def _recommended(fitted: Recursion, unpenalized: Recursion) -> dict[int, Array]:

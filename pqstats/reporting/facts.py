@@ -8,6 +8,7 @@ import pandas as pd
 
 from pqstats.arrays import Array
 from pqstats.estimation.links import Link
+from pqstats.nuisance.censored_outcome import CensoringRecord
 from pqstats.options import Options
 
 METHODS = {
@@ -52,6 +53,7 @@ class FitFacts(NamedTuple):
     reweighted: bool  # for dropout
     is_wide: bool  # whether the terms were too many for an unpenalized fit
     stages: list[StageFacts]  # those to report
+    censoring: CensoringRecord | None = None
 
 
 class EffectFacts(NamedTuple):

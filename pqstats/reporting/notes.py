@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pqstats.arrays import Array
+from pqstats.nuisance.censored_outcome import CensoringRecord
 from pqstats.reporting.facts import METHODS, FitFacts, StageFacts
 from pqstats.reporting.numbers import percent
 
@@ -40,6 +41,10 @@ def stage_lines(fit: FitFacts, stage: StageFacts) -> list[str]:
     """The facts of one stage, each as "Topic: text"."""
     penalty = _selection(fit, stage) if fit.options.select else [_penalty(fit, stage)]
     lines = [_rows(fit, stage), *_arms(stage), *penalty, *_weights(stage)]
+    if fit.censoring is not None:
+        terms = " + ".join(fit.censoring.terms[stage.number - 1])
+        model = f"Cox model on {terms}," if terms else "Kaplan-Meier"
+        lines.append(f"Censoring: {model} within the treatments so far")
     if stage.bias_reduced:
         lines.append("Estimates: bias-reduced (Firth), as the outcome never varies in some group")
     clusters = f" over {fit.n_clusters:,} clusters" * bool(fit.n_clusters)
@@ -83,12 +88,27 @@ def footnotes(fit: FitFacts, columns: dict[str, Array]) -> list[str]:
     for column, (mark, meaning) in MARKS.items():
         if any(values.any() for name, values in columns.items() if name.endswith(column)):
             notes.append(f"{mark}: {meaning}")
+    if fit.censoring is not None:
+        notes.append(censoring_note(fit.censoring))
     if any(stage.nobs < fit.nobs for stage in fit.stages):
         notes.append(
             "Carried back: patients who had no choice at that stage. They are not in its fit, and "
             "their outcomes count unchanged at any earlier stage and in the regime's value."
         )
     return notes
+
+
+def censoring_note(censoring: CensoringRecord) -> str:
+    terms = " + ".join(dict.fromkeys(term for stage in censoring.terms for term in stage))
+    note = (
+        f"By the horizon, {censoring.n_events:,} patients had the event and {censoring.n_lost:,} "
+        "were censored. Censoring is assumed to be unrelated to the outcome, given the treatments"
+        f"{' and ' * bool(terms)}{terms}."
+    )
+    return note + bool(censoring.n_borrowed) * (
+        f" For {censoring.n_borrowed:,} of the censored, nobody with the same treatments was "
+        "followed for longer, so patients with the same earlier treatments stand in."
+    )
 
 
 def _rows(fit: FitFacts, stage: StageFacts) -> str:

@@ -7,7 +7,9 @@ from functools import cached_property
 
 import pandas as pd
 
+from pqstats.nuisance.censored_outcome import CensoringRecord
 from pqstats.reporting.grid import Grid
+from pqstats.reporting.notes import censoring_note
 from pqstats.reporting.numbers import decimals_for, fixed, level, p_value
 from pqstats.reporting.report import Report
 from pqstats.reporting.simple_table import EscapedTable
@@ -43,6 +45,7 @@ class ValueFacts:
     imputations: int
     sampling_weights: bool
     dropout_weights: bool
+    censoring: CensoringRecord | None = None
 
 
 class ValuesSummary(Summary):
@@ -110,10 +113,13 @@ def _assumptions(facts: ValueFacts) -> list[str]:
         notes.append("Complete records are weighted for dropout, assumed to be at random.")
     elif facts.n_dropped:
         notes.append("Incomplete records are left out, and assumed to be like the others.")
+    if facts.censoring is not None:
+        notes.append(censoring_note(facts.censoring))
     if facts.imputations:
         notes.append(f"{facts.imputations} imputations are pooled by Rubin's rules.")
     kind = "cluster-robust" if facts.n_clusters else "robust"
-    return [*notes, f"SEs are {kind}, and allow for estimating any probabilities."]
+    which = "any probabilities" + " but those of censoring" * bool(facts.censoring)
+    return [*notes, f"SEs are {kind}, and allow for estimating {which}."]
 
 
 def _allocation(allocation: Allocation) -> str:

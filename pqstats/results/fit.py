@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -11,12 +11,17 @@ from pqstats.checks import check_flag, is_number
 from pqstats.record import Fit
 from pqstats.results.base import Coefficients
 from pqstats.results.bootstrap import BootstrapResults, run_bootstrap
+from pqstats.results.curves import curves_frame, plot_curves
 from pqstats.results.hypotheses import contrast_table
 from pqstats.results.models import StudyModel
 from pqstats.results.source import Source
 from pqstats.results.stage import StageResults
 from pqstats.results.valuation import cross_fitted_values, embedded_values, given_values
 from pqstats.results.values import RegimeValues
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 def _of_lone_stage(name: str) -> Any:
@@ -219,6 +224,44 @@ class PQLResults(Coefficients):
             As in `regime_values`.
         """
         return cross_fitted_values(self._source, against, folds, seed, by)
+
+    def survival_curves(
+        self, regimes: Any = None, *, times: Any = None, by: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Estimate regimes' survival curves, where the outcome is ``Surv(time, event)``.
+
+        Parameters
+        ----------
+        regimes : list or mapping, optional
+            As in `regime_values`. By default, the embedded regimes.
+        times : array-like, optional
+            By default 0, the horizon and the events' times, thinned to 200 if there are more.
+        by : list, optional
+            As in `embedded_regimes`.
+        alpha : float
+            The pointwise bands are at level 1 - `alpha`.
+
+        Returns
+        -------
+        DataFrame
+            By regime and time: `survival`, `se`, `lower`, `upper`, and the patients `at_risk`,
+            who were followed that long and had not left the regime.
+
+        Examples
+        --------
+        >>> import pqstats
+        >>> trial = pqstats.simulation.load_cancer()
+        >>> res = pqstats.pql("Surv(days, died) ~ age", "A1 ~ age", trial, horizon=1095).fit()
+        >>> res.survival_curves(times=[365, 730]).shape
+        (4, 5)
+        """
+        return curves_frame(self._source, regimes, times, by, alpha)
+
+    def plot_survival(
+        self, regimes: Any = None, *, by: Any = None, alpha: float = 0.05, ax: Axes | None = None
+    ) -> Figure:
+        """Plot `survival_curves`, with their bands and the numbers at risk."""
+        return plot_curves(self._source, regimes, by, alpha, ax)
 
     def remove_data(self) -> None:
         """Forget the patients' rows. Tables and recommendations for new data remain."""

@@ -101,7 +101,10 @@ def _arguments(spec: Spec) -> dict[str, Any]:
         for e in spec.expressions
     ]
     return {
-        "formula": (spec.outcome, [stage.main for stage in stages]),
+        "horizon": spec.survival and spec.survival.horizon,
+        "estimand": spec.survival and spec.survival.estimand,
+        "start": spec.survival and spec.survival.starts,
+        "formula": (spec.outcome, [(s.main, s.event and s.event.name) for s in stages]),
         "treat": [(stage.treatment, stage.tailoring) for stage in stages],
         "eligible": [_tests(stage.eligible) for stage in stages],
         "weights": [stage.weight for stage in stages],

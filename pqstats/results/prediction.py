@@ -32,24 +32,25 @@ class Prediction(PredictionResults):
         if (link := decision.study.spec.link) is not None:
             mean = link.mean(mean)
             se *= link.variance(mean)
-        self._link = link
+        # Neither a link nor a censored time has a model of one patient's outcome.
+        self._link, self._means_only = link, bool(link or decision.study.spec.survival)
         super().__init__(mean, se**2, scale, df, "t", encoded.rows.table.index)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """Intervals (rows, 2) for the mean or, with `obs`, for one patient's response."""
         ends = self._on_rows([part.interval(alpha) for part in self._parts], 2)
+        if check_flag("obs", obs) and self._means_only:
+            raise ValueError("With a link or Surv there is no interval for one patient's outcome.")
         if self._link is not None:
-            if check_flag("obs", obs):
-                raise ValueError("Under a link there is no interval for one patient's outcome.")
             return self._link.mean(ends.T)
-        if check_flag("obs", obs):
+        if obs:
             noise = special.stdtrit(self.df, 1 - alpha / 2) * np.sqrt(self.var_resid)
             ends = self.predicted + [[-1], [1]] * np.hypot(ends - self.predicted, noise)
         return ends.T
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The means with their SEs and intervals and, without a link, intervals for outcomes."""
-        if self._link is None:
+        """The means with their SEs and intervals and, where there are any, those for outcomes."""
+        if not self._means_only:
             return super().summary_frame(alpha)
         values = np.column_stack([self.predicted, self.se, self.conf_int(alpha=alpha)])
         columns = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]

@@ -24,11 +24,12 @@ from pqstats.data.schema import ColumnType
 from pqstats.data.table import as_array
 from pqstats.design.arms import OpenArms
 from pqstats.design.coder import StageCoder
-from pqstats.design.spec import Spec, StageSpec
+from pqstats.design.spec import Spec, StageSpec, Survival
 from pqstats.inference.params_only import ParamsOnly
 from pqstats.inference.pooling import Pooled
 from pqstats.inference.satterthwaite import OutcomeWeights
 from pqstats.inference.uncertainty import Uncertainty
+from pqstats.nuisance.censored_outcome import CensoringRecord
 from pqstats.options import Options
 from pqstats.record import Fit, StageRecord
 
@@ -37,6 +38,8 @@ FORMAT = 2
 RECORDS: dict[str, type] = {
     "model": Spec,
     "stage model": StageSpec,
+    "survival": Survival,
+    "censoring": CensoringRecord,
     "expression": Expression,
     "import": Reference,
     "condition": Condition,

@@ -91,6 +91,7 @@ def fit_facts(spec: Spec, fit: Fit, numbers: list[int]) -> FitFacts:
         reweighted=spec.missing == "ipw",
         is_wide=fit.is_wide,
         stages=[_stage_facts(spec, fit, number) for number in numbers],
+        censoring=fit.censoring,
     )
 
 

@@ -31,13 +31,29 @@ Prepared = tuple[Strata, dict[str, Regime]]
 
 
 def given_values(source: Source, regimes: Any, method: str, by: Any) -> RegimeValues:
-    each = [_prepare(study, by, _read(study, regimes), []) for study in source.studies]
-    return _values(source, each, method)
+    if regimes is None:
+        raise ValueError("Name a regime, or use embedded_regimes() for those of the trial.")
+    return _values(source, regimes_by_study(source, regimes, by), method)
 
 
 def embedded_values(source: Source, method: str, by: Any) -> RegimeValues:
-    cells = [Strata(study.design, study.table, by, []) for study in source.studies]
-    return _values(source, [(strata, embedded(strata)) for strata in cells], method)
+    return _values(source, regimes_by_study(source, None, by), method)
+
+
+def regimes_by_study(source: Source, regimes: Any, by: Any) -> list[Prepared]:
+    """The named `regimes` or, for None, the embedded ones, in the study or each imputed one."""
+    if regimes is None:
+        cells = [Strata(study.design, study.table, by, []) for study in source.studies]
+        each = [(strata, embedded(strata)) for strata in cells]
+    else:
+        each = [_prepare(study, by, _read(study, regimes), []) for study in source.studies]
+    for _, found in each:
+        if odd := set(each[0][1]) ^ set(found):
+            raise DataError(
+                f"In some imputed frames nobody followed {listing(sorted(odd))}, so the values "
+                "cannot be pooled. Name the regimes of interest in regime_values."
+            )
+    return each
 
 
 def cross_fitted_values(
@@ -94,11 +110,6 @@ def _values(source: Source, each: list[Prepared], method: str) -> RegimeValues:
     check_choice("method", method, ("aipw", "ipw"))
     names, scored = list(each[0][1]), []
     for strata, regimes in each:
-        if odd := set(names) ^ set(regimes):
-            raise DataError(
-                f"In some imputed frames nobody followed {listing(sorted(odd))}, so the values "
-                "cannot be pooled. Name the regimes of interest in regime_values."
-            )
         evaluator = Evaluator(strata.design.model, strata.trial, assignments(strata))
         scores = [evaluator.score(regimes[name], method == "aipw") for name in names]
         scored.append((evaluator, [scores]))
@@ -122,6 +133,7 @@ def _results(
         fit.imputations,
         sampling_weights=spec.stages[0].weight is not None,
         dropout_weights=spec.missing == "ipw",
+        censoring=fit.censoring,
     )
     return RegimeValues(names, inference, shared, facts, spec.link)
 

@@ -1,5 +1,6 @@
 """Simulated trials with known truth, and a runner that measures estimators on them."""
 
+from pqstats.simulation.cancer import load_cancer
 from pqstats.simulation.depression import load_depression
 from pqstats.simulation.measures import StudyResults
 from pqstats.simulation.power import PowerCurve
@@ -13,6 +14,7 @@ __all__ = [
     "Setting",
     "Smart",
     "StudyResults",
+    "load_cancer",
     "load_depression",
     "run_study",
     "setting",

@@ -42,7 +42,7 @@ class Runner:
         """The answers (data sets, fits, targets, `ANSWERS`), and why any fits failed."""
         answers = np.full((len(reps), len(self.fits), len(self.targets), len(ANSWERS)), np.nan)
         failures: list[str] = []
-        waiting: dict[tuple[int, Hashable], list[tuple[PQL, Array]]] = defaultdict(list)
+        waiting: dict[tuple[int, str, Hashable], list[tuple[PQL, Array]]] = defaultdict(list)
         options = [_stackable_options(fit) for fit in self.fits]
         # Aims do not depend on a fit's options. A function answers for itself.
         given_aims = [index for index, fit in enumerate(self.fits) if not callable(fit)]
@@ -62,11 +62,13 @@ class Runner:
                     continue
                 stacks = options[index] and design.model.supports_stacking
                 if stacks and (shape := shape_of(design.trial)):
-                    waiting[index, shape].append((model, answer))
+                    cov_type = fit.get("cov_type") or design.default_cov_type
+                    waiting[index, cov_type, shape].append((model, answer))
                 else:
                     failures += self._fit_alone(model, data, fit, answer)
-        for (index, _), group in waiting.items():
-            failures += self._fit_together(group, self.fits[index], options[index])
+        for (index, cov_type, _), group in waiting.items():
+            fit = {**self.fits[index], "cov_type": cov_type}
+            failures += self._fit_together(group, fit, Options(**fit))
         return answers, failures
 
     @cached_property
@@ -153,7 +155,7 @@ def _stackable_options(fit: Any) -> Options | None:
     """The options of ``model.fit(**fit)``, if that can be done for many data sets at once."""
     if callable(fit) or fit.get("zero") is not None:
         return None
-    options = Options(**fit)
+    options = Options(**{**fit, "cov_type": fit.get("cov_type") or Options.cov_type})
     return options if options.stackable else None
 
 

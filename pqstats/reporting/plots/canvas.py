@@ -25,11 +25,11 @@ LEGENDS: dict[str, dict[str, Any]] = {
 }
 
 
-def axes(ax: Axes | None, rows: int = 0, width: float = 7.5) -> Axes:
+def axes(ax: Axes | None, rows: int = 0, width: float = 7.5, height: float = 4.4) -> Axes:
     """The user's axes, or new ones that are tall enough for `rows` labels."""
     if ax is None:
         room = max(min(ROOMY_ROW * rows, FULL), TIGHT_ROW * rows)
-        height = min(1.8 + room, TALLEST) if rows else 4.4
+        height = min(1.8 + room, TALLEST) if rows else height
         ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -1,0 +1,152 @@
+"""A censored outcome's times, events and starts, read and checked on the whole table."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pqstats.arrays import Array, spread
+from pqstats.data.conditions import TRUE
+from pqstats.data.expressions import Expression
+from pqstats.data.factors import learn
+from pqstats.data.table import Subset, Table
+from pqstats.data.text import quoted, value_of
+from pqstats.design.spec import Spec
+from pqstats.errors import DataError, listing, located
+
+DURATIONS = (
+    "Times are durations from the first decision: for dates, add a column such as "
+    "(last_seen - enrolled).dt.days."
+)
+
+
+class Times(NamedTuple):
+    """NaN where a value is missing, or a decision was not made."""
+
+    time: Array  # (rows,)
+    event: Array  # (rows,), 0 or 1
+    start: Array  # (stages, rows)
+
+
+def read_times(spec: Spec, table: Table) -> Times:
+    outcome, happened = spec.stages[-1].outcomes
+    with located(f"Stage {len(spec.stages)}"):
+        time, event = _durations(outcome, table, table.everyone().mask), _events(happened, table)
+        _check_censored_are_recorded(outcome.name, happened.name, time, event)
+    start = np.zeros((len(spec.stages), len(table)))
+    for number in range(2, len(spec.stages) + 1):
+        with located(f"Stage {number}"):
+            start[number - 1] = _starts(spec, number, table, time)
+            previous = np.fmax.reduce(start[: number - 1])
+            _check_order(table, start[number - 1], previous, time, outcome.name)
+    return Times(time, event, start)
+
+
+def _numbers(expression: Expression, table: Table, who: Array) -> Array:
+    known = who & ~expression.missing(table)
+    if not known.any():
+        return np.full(len(table), np.nan)
+    values = learn(expression, Subset(table, known), numeric=True)[1].values
+    if values.ndim > 1:
+        raise DataError(f"{expression.name!r} has several columns. Give one.")
+    return spread(np.asarray(values, dtype=float), known, np.nan)
+
+
+def _durations(expression: Expression, table: Table, who: Array) -> Array:
+    try:
+        values = _numbers(expression, table, who)
+    except DataError as error:
+        raise DataError(f"{error} {DURATIONS}") from None
+    if (negative := values < 0).any():
+        row = int(negative.argmax())
+        raise DataError(
+            f"the time {expression.name!r} is {values[row]:g} in row {table.label(row)!r}. Times "
+            "count from the first decision, so none is negative. Correct it, or make it missing."
+        )
+    return values
+
+
+def _events(expression: Expression, table: Table) -> Array:
+    column = table[expression.columns[0]]
+    has_words = any(isinstance(value_of(label), str) for label in column.labels or ())
+    if expression.code is None and has_words and column.type.meaning != "booleans":
+        codes = column.labels or []
+    else:
+        event = _numbers(expression, table, table.everyone().mask)
+        if not ((event != 0) & (event != 1) & ~np.isnan(event)).any():
+            return event
+        codes = [int(x) if x % 1 == 0 else x for x in np.unique(event[~np.isnan(event)]).tolist()]
+    raise DataError(
+        f"the event {expression.name!r} holds {listing(codes, 4)}, and must be 1 or True where the "
+        "event was seen and 0 or False where the time was censored. Say which value is the event, "
+        f"as in Surv(time, {expression.name} == {listing(codes[-1:])})."
+    )
+
+
+def _check_censored_are_recorded(
+    time_name: str, event_name: str, time: Array, event: Array
+) -> None:
+    """Leaving out the censored would bias every estimate, so they never count as incomplete."""
+    has_time, censored = ~np.isnan(time), event == 0
+    if censored.any() and not has_time[censored].any():
+        raise DataError(
+            f"all {np.count_nonzero(censored):,} censored patients lack {time_name!r}. Fill in the "
+            "time at which each was last known to be free of the event."
+        )
+    if not censored.any() and (blank := np.isnan(event) & has_time).any():
+        raise DataError(
+            f"the event {event_name!r} is never 0, but is missing for {np.count_nonzero(blank):,} "
+            "patients with a time. If they were censored, fill in 0; otherwise remove those rows."
+        )
+
+
+def _starts(spec: Spec, number: int, table: Table, time: Array) -> Array:
+    """The starts of those who meet the user's condition. The others' may hold anything."""
+    assert spec.survival is not None
+    given, condition = spec.survival.starts[number - 1], spec.survival.conditions[number - 1]
+    treatment, everyone = spec.stages[number - 1].treatment, table.everyone()
+    offered = everyone.mask if condition is None else condition.truth(everyone) == TRUE
+    treated = offered & ~table.missing([treatment])
+    if not isinstance(given, str):
+        return np.where(treated, given or 0.0, np.nan)
+    start = _durations(Expression(given, [given]), table, offered)
+    entries = [rule and rule.text for rule in spec.survival.conditions]
+
+    def remedy(column: str) -> str:
+        entries[number - 1] = f"{quoted(column)}.notna()"
+        return f"If they were given no choice, say who was, as in eligible={entries}."
+
+    if (undated := treated & np.isnan(start)).any():
+        raise DataError(
+            f"{np.count_nonzero(undated):,} patients have a treatment in {treatment!r} but no "
+            f"start in {given!r}; the first is row {table.label(int(undated.argmax()))!r}. Fill it "
+            "in. " + remedy(given)
+        )
+    untreated = ~treated & (start < spec.survival.horizon) & ~np.isnan(time)
+    if condition is None and untreated.any():
+        raise DataError(
+            f"{np.count_nonzero(untreated):,} patients have a start in {given!r} but no treatment "
+            f"in {treatment!r}; the first is row {table.label(int(untreated.argmax()))!r}. Fill it "
+            "in. " + remedy(treatment)
+        )
+    if not (start < spec.survival.horizon).any():
+        raise DataError(
+            f"nobody's start in {given!r} is before the horizon of {spec.survival.horizon:.15g}. "
+            f"Give a later horizon, or remove the stage. {DURATIONS}"
+        )
+    return start
+
+
+def _check_order(table: Table, start: Array, previous: Array, time: Array, name: str) -> None:
+    for wrong, other, what in (
+        (start > time, time, f"after {name!r} ends"),
+        (start < previous, previous, "before an earlier decision"),
+    ):
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise DataError(
+                f"the decision in row {table.label(row)!r} is at {start[row]:g}, {what} at "
+                f"{other[row]:g}. Count every time from the first decision. For a patient who "
+                "never reached this one, make its start and its treatment missing."
+            )
