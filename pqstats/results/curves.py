@@ -25,7 +25,8 @@ def curves_frame(source: Source, regimes: Any, times: Any, by: Any, alpha: float
     _horizon(source)
     check_alpha(alpha)
     each = regimes_by_study(source, regimes, by)
-    names, studies = list(each[0][1]), []
+    names = list(each[0][1])
+    studies = []
     for strata, named in each:
         trial, censored, assigned = strata.trial, strata.design.censored, assignments(strata)
         assert censored is not None

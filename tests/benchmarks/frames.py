@@ -6,9 +6,12 @@ from string import ascii_lowercase
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import pqstats
+
+FAMILIES = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
 
 
 @dataclass
@@ -21,7 +24,7 @@ class Problem:
     @property
     def arguments(self):
         formulas = [f"~ {terms}" for terms in self.main]
-        formulas[-1] = "Y " + formulas[-1]
+        formulas[-1] = ("Surv(Y, event) " if "horizon" in self.options else "Y ") + formulas[-1]
         treat = [f"A{k} ~ {terms}" for k, terms in enumerate(self.tailoring, 1)]
         return {"formula": formulas, "treat": treat, **self.options}
 
@@ -61,6 +64,10 @@ class Problem:
         psi = fit.params.to_numpy()[columns]
         given = fit.model.exog[:, columns] @ psi
         if self.data[arm].dtype.kind == "i":
+            if "family" in self.options:
+                # glm takes no outcome outside the family's range, so this is the best arm's mean.
+                linear = fit.model.exog @ fit.params.to_numpy() + np.abs(given) - given
+                return fit.family.link.inverse(linear) - self.data.Y
             return np.abs(given) - given
         slopes = psi.reshape(1 + len(tailoring), -1).T
         effects = slopes[:, :1] + slopes[:, 1:] @ self.data[tailoring].to_numpy().T
@@ -125,3 +132,25 @@ def confounded(n):
 
 
 TYPICAL = {"binary": binary, "5 continuous": partial(continuous, count=5)}
+
+
+def censored(n, cox=False):
+    """Everyone's row is in the baseline's two fits, which take the times as they are."""
+    problem, rng = continuous(n, 3), np.random.default_rng(3)
+    data = problem.data
+    event, lost = rng.exponential(np.exp(data.Y / 3)), rng.exponential(3, n)
+    data["Y"], data["event"], start = np.minimum(event, lost), event <= lost, rng.uniform(0, 0.4, n)
+    data["start"] = np.where(start <= data.Y, start, np.nan)
+    data["reached"] = data.start.notna()
+    problem.options = {"horizon": 1.5, "start": [None, "start"], "eligible": [None, "reached"]}
+    problem.options["dropout"] = ["~ X0 + X1", "~ X0 + Z0"] if cox else None
+    return problem
+
+
+def linked(problem, family):
+    outcome, rng = problem.data.Y, np.random.default_rng(4)
+    problem.data["Y"] = (
+        1 * (outcome > 0) if family == "binomial" else rng.poisson(np.exp(outcome / 3))
+    )
+    problem.options = {"family": family}
+    return problem

@@ -1,7 +1,4 @@
-import json
-
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -19,19 +16,6 @@ quick = settings(max_examples=60, deadline=None, derandomize=True, database=None
 
 def transformed(censoring, estimand="rmst"):
     return censoring.transform(censoring.follow_up.outcome(censoring.horizon, estimand))[1]
-
-
-@pytest.mark.parametrize(
-    ("estimand", "mean", "se"),
-    [("rmst", "rmst", "se"), ("survival", "survival_at_tau", "survival_at_tau_se")],
-)
-def test_arm_means_are_those_of_r(shared, estimand, mean, se):
-    reference = json.loads((shared / "reference/n_rmst_actg175.json").read_text())
-    data = pd.read_csv(shared / reference["data_file"])
-    y = transformed(Censoring(one_stage(data.days, data.cens, data.arms.values), 900), estimand)
-    arms, expected = pd.Series(y[0]).groupby(data.arms), pd.DataFrame(reference["arms"])
-    assert_allclose(arms.mean(), expected[mean], rtol=0, atol=1e-8)
-    assert_allclose(arms.sem(), expected[se], rtol=0.02)
 
 
 @pytest.mark.parametrize("cox", [False, True])

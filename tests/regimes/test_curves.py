@@ -71,7 +71,7 @@ def test_patients_are_at_risk_until_they_leave_the_regime():
     censoring, ratios = Censoring(follow_up, 8), always(follow_up)
     curves = survival_curves(censoring, ratios, np.array([0, 3, 5]))
     assert_array_equal(curves.at_risk, [[3, 2, 1]])
-    with pytest.raises(DataError, match="from 0 to 8"):
+    with pytest.raises(DataError, match="from 0 to the horizon of 8"):
         survival_curves(censoring, ratios, np.array([9]))
     with pytest.raises(DataError, match="No patient followed"):
         survival_curves(censoring, 0 * ratios)

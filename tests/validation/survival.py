@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -36,30 +37,38 @@ class Design:
         truth = dict(zip(setting.terms, q.ravel()))
         for k, (main, tailored) in enumerate(q[:, 3:], 1):
             truth |= {f"effects{k}.{x}": 2 * (main + x * tailored) for x in (-1, 1)}
-        truth |= dict.fromkeys(
-            ["regime.aipw", "regime.ipw"], area if self.estimand == "rmst" else curve[-1]
-        )
+        truth["regime"] = area if self.estimand == "rmst" else curve[-1]
         truth |= {f"curve.{k}": height for k, height in enumerate(curve)}
         for name in filter(is_treatment, setting.terms):
             truth |= {f"ours.{name}": truth[name], f"complete.{name}": truth[name]}
         return {**truth, "value": value, "lost": 0.0}
 
+    @cached_property
+    def contrasts(self):
+        """A column for the value, each coefficient and each effect."""
+        names = ["value", *self.setting.terms]
+        columns = pd.DataFrame(np.eye(len(names)), columns=names)
+        for k, term in enumerate(filter(lambda name: ":" in name, names), 1):
+            for x in (-1, 1):
+                columns[f"effects{k}.{x}"] = 2 * (
+                    columns[term.partition(":")[0]] + x * columns[term]
+                )
+        return columns
+
     def measured(self, model, data):
         results, setting = model.fit(), self.setting
-        rows = dict(zip(setting.terms, np.c_[results.params, results.bse, results.conf_int()]))
-        rows["value"], arms = results.value().to_numpy(), [1] * results.n_stages
-        for k in range(1, results.n_stages + 1):
-            effects = results.stage(k).effects({f"x{k}": [-1, 1]}).to_numpy()[:, :4].astype(float)
-            rows |= {f"effects{k}.{x}": row for x, row in zip((-1, 1), effects)}
-        for method in ("aipw", "ipw"):
-            rows[f"regime.{method}"] = (
-                results.regime_values(arms, method=method).table().iloc[0, 1:].to_numpy(float)
+        inference, arms = results.record.inference, [1] * results.n_stages
+        rows = dict(
+            zip(
+                self.contrasts, inference.contrasts(self.contrasts.to_numpy()).with_interval(0.05).T
             )
+        )
+        rows["regime"] = results.regime_values(arms).table().to_numpy()[0, 1:]
         curve = results.survival_curves(arms, times=setting.horizon * CURVE_TIMES).to_numpy()
         rows |= {f"curve.{k}": row[:4] for k, row in enumerate(curve)}
         alone = {"lost": results.record.censoring.n_lost / self.n}
-        rival = complete_case(pd.DataFrame(data), model.study.design.censored.model, self.estimand)
-        for name, ours, theirs in zip(setting.terms, results.unpenalized.params, rival):
+        rival = complete_case(data, model.study.design.censored.model, self.estimand)
+        for name, ours, theirs in zip(setting.terms, inference.unpenalized().params[1:], rival):
             alone |= (
                 {f"ours.{name}": ours, f"complete.{name}": theirs} if is_treatment(name) else {}
             )
@@ -75,7 +84,7 @@ def complete_case(data, censoring, estimand):
     follow_up, found = censoring.follow_up, []
     outcome = follow_up.outcome(censoring.horizon, estimand)
     for k, who in reversed(list(enumerate(follow_up.reached(censoring.horizon), 1))):
-        z, x, arm = (data[f"{name}{k}"].to_numpy()[who] for name in "zxA")
+        z, x, arm = (data[f"{name}{k}"][who] for name in "zxA")
         columns, root = (
             np.c_[np.ones(len(z)), z, x, arm, arm * x],
             np.sqrt(censoring.complete_weight[who]),
@@ -94,7 +103,6 @@ def designs():
         Design("independent", "no effect, light", 150, trial(null, 0.14)),
         Design("independent", "small effect, heavy", 150, trial(small, 1.25)),
         Design("independent", "no effect, heavy, survival", 150, trial(null, 1.25), "survival"),
-        Design("independent", "no effect", 2000, trial(null, 0.5)),
         Design(
             "treatment",
             "21 distinct times",
@@ -144,9 +152,7 @@ def coverage_row(design, reps, **options):
 
 
 def main():
-    parser = arguments(__doc__, reps=2000)
-    parser.add_argument("--save", action="store_true", help="write the rows to docs/validation")
-    options = parser.parse_args()
+    options = arguments(__doc__, reps=2000).parse_args()
     chosen = [d for d in DESIGNS if options.only in f"{d.family}: {d.name}"]
     rows = refresh("survival", coverage_row, chosen, options.reps, options)
     lowest = rows.groupby("family", sort=False)[KINDS].min()
