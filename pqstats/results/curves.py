@@ -10,6 +10,7 @@ import pandas as pd
 from pqstats.arrays import Array
 from pqstats.checks import check_alpha
 from pqstats.errors import DataError
+from pqstats.nuisance.censoring import Censoring
 from pqstats.regimes.curves import event_times, pooled, survival_curves
 from pqstats.regimes.probabilities import assignments
 from pqstats.regimes.scoring import following_ratios
@@ -26,7 +27,7 @@ def curves_frame(source: Source, regimes: Any, times: Any, by: Any, alpha: float
     check_alpha(alpha)
     each = regimes_by_study(source, regimes, by)
     names = list(each[0][1])
-    studies = []
+    studies: list[tuple[Censoring, Array, Array | None]] = []
     for strata, named in each:
         trial, censored, assigned = strata.trial, strata.design.censored, assignments(strata)
         assert censored is not None

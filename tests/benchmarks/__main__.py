@@ -82,19 +82,17 @@ def fit_rows(sizes):
 
 
 def outcomes():
-    target_header()
     for n, target in ((600, 1), (50_000, 3)):
         for name, cox in (("censored", False), ("censored, Cox model", True)):
             problem = frames.censored(n, cox)
-            target_row(name, problem, problem.fit, target, memory=True)
+            yield target_row(name, problem, problem.fit, target, memory=True)
     for n, family in product((600, 50_000), frames.FAMILIES):
         for name, data in (("binary", frames.binary(n)), ("5 continuous", frames.continuous(n, 5))):
             problem = frames.linked(data, family)
-            target_row(f"{family}, {name}", problem, problem.fit, 1, memory=True)
+            yield target_row(f"{family}, {name}", problem, problem.fit, 1, memory=True)
 
 
 def outcomes_growth():
-    print_header(["From 100,000 to a million rows", "Time outside the kernel", "Peak memory"])
     makers = {
         "censored": frames.censored,
         "censored, Cox model": partial(frames.censored, cox=True),
@@ -104,7 +102,7 @@ def outcomes_growth():
     for name, make in makers.items():
         tasks = [make(n).fit for n in (MILLION // 10, MILLION)]
         figures = list(map(user_time, tasks, (10, 1))), list(map(peak_memory, tasks))
-        print_row([name, *(f"{large / small:.1f}" for small, large in figures)])
+        yield [name, *(f"{large / small:.1f}" for small, large in figures)]
 
 
 def resampling():
@@ -272,8 +270,11 @@ SECTIONS = {
     "selection": (RATIOS, selection),
     "methods": (["time over the fit's", *LARGE_AND_SMALL], methods),
     "growth": (["from 1 to 10 million rows", "time", "outside the kernel", "memory"], growth),
-    "outcomes": outcomes,
-    "outcomes-growth": outcomes_growth,
+    "outcomes": (RATIOS, outcomes),
+    "outcomes-growth": (
+        ["from 100,000 to a million rows", "outside the kernel", "memory"],
+        outcomes_growth,
+    ),
     "import": (["pqstats_ms", "statsmodels_ms", "ratio"], imports),
 }
 

@@ -45,7 +45,9 @@ class Problem:
 
     def _regression(self, k, formula, frame):
         """With the same clusters or propensities, if the fit has any."""
-        if not self.options:
+        if "family" in self.options:
+            return smf.glm(formula, frame, family=FAMILIES[self.options["family"]]).fit()
+        if not self.options or "horizon" in self.options:
             return smf.ols(formula, frame).fit()
         if "groups" in self.options:
             groups = {"groups": frame[self.options["groups"]]}
