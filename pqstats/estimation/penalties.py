@@ -7,6 +7,7 @@ at 3.7λ (Fan and Li, 2001, JASA 96). Both are solved through weighted sums of |
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +16,7 @@ import numpy as np
 from pqstats.arrays import Array, divide, dot
 from pqstats.errors import SolverError
 from pqstats.estimation.penalized import PenalizedProblem
-from pqstats.estimation.precision import classical_covariance, pair_weights, typical_se
+from pqstats.estimation.precision import classical_covariance, typical_se
 from pqstats.estimation.stage_model import StageFit
 
 # Fan and Li's value.
@@ -46,7 +47,7 @@ class PenaltyPath:
     def __init__(self, fit: StageFit, penalty: Penalty) -> None:
         self.fit, self.penalty = fit, penalty
         self._problem = PenalizedProblem(fit, penalty.main)
-        self._subjects = pair_weights(fit).reshape(len(fit.coef), -1)
+        self._subjects = fit.stage.choice.by_profile(fit.normal.row_weight)[:, None]
         self._power = 1.0 if penalty.scad else penalty.phi + 1
         # The loss spreads over J arms as (4/J²)·Σ over pairs, while the penalty is a plain sum.
         choice, study = fit.stage.choice, fit.trial.study or fit.trial
@@ -75,50 +76,70 @@ class PenaltyPath:
         if not lam.any():
             return self.fit.rotated
         problem = self._problem
-        weights = self._weights(lam, problem.unpenalized)
+        weights = self._weights(lam, self.fit.rotated)
         if not self.penalty.exact:
-            curvature = divide(weights, 2 * np.abs(problem.unpenalized), np.inf)
+            curvature = divide(weights, 2 * np.abs(problem.values(self.fit.rotated)), np.inf)
             return problem.ridge(np.where(weights > 0, curvature, 0.0))
         rotated = problem.exact(weights)
         return self._relinearize(lam, rotated) if self.penalty.scad else rotated
+
+    def along(self, grid: Array) -> Iterator[Array]:
+        """The rotated coordinates at each λ of `grid`, which rises and which the batch shares."""
+        weighed_at = 0.0
+        for lam in grid:
+            # The lasso's weights are proportional to λ, so they are worked out once.
+            if weighed_at and self.penalty.exact and not self.penalty.scad:
+                yield self._problem.rescaled(lam / weighed_at)
+            else:
+                weighed_at = lam
+                yield self.solve(np.full(len(self.fit.coef), lam))
 
     def _relinearize(self, lam: Array, rotated: Array) -> Array:
         """SCAD is concave in |f|, so solving again with its new slopes can only improve it."""
         problem, effects = self._problem, self.fit.rotated[:, self.fit.stage.effects]
         for _ in range(MAX_SCAD_STEPS):
-            previous, rotated = rotated, problem.exact(self._weights(lam, problem.values(rotated)))
+            previous, rotated = rotated, problem.exact(self._weights(lam, rotated))
             step = rotated - previous
             if (dot(step, step) <= SCAD_SETTLED**2 * dot(effects, effects)).all():
                 return rotated
         raise SolverError("The SCAD fit did not settle. Use penalty='adaptive-lasso'.")
 
-    def _weights(self, lam: Array, values: Array) -> Array:
-        """The penalty's slope at the half-effects among `values`, times their subjects' weight."""
-        level, size = lam[:, None], np.abs(values[:, : self._problem.n_effects])
+    def _weights(self, lam: Array, rotated: Array) -> Array:
+        """The penalty's slope at the half-effects of `rotated`, times their subjects' weight."""
+        # Pairs times profiles can be far more numbers than the design has, so this works in place.
+        choice, level = self.fit.stage.choice, lam[:, None, None]
+        effects = self._problem.values(rotated)[:, : self._problem.contrasts.n_effects]
+        size = np.abs(effects, out=effects).reshape(len(lam), -1, choice.n_profiles)
         if self.penalty.scad:
-            slope = np.clip((SCAD_SHAPE * level - size) / (SCAD_SHAPE - 1), 0.0, level)
-            weights = self._subjects * slope
+            weights = np.subtract(SCAD_SHAPE * level, size, out=size)
+            weights /= SCAD_SHAPE - 1
+            np.clip(weights, 0.0, level, out=weights)
+            weights *= self._subjects
         else:
-            weights = _adaptive(self._subjects * level, size, self.fit.tie, self.penalty.phi)
+            tie = self.fit.tie[:, None, None]
+            weights = _adaptive(self._subjects * level, size, tie, self.penalty.phi)
+        if not choice.is_open.all():
+            np.copyto(weights, 0.0, where=~choice.open_pairs)
+        weights = weights.reshape(len(lam), -1)
         if not self.penalty.main:
             return weights
         return np.concatenate([weights, self._main_weights(lam)], axis=1)
 
     def _main_weights(self, lam: Array) -> Array:
         """Adaptive-lasso weights whose threshold is as many SEs as the effects' threshold."""
-        fit, n_main, phi = self.fit, self._problem.n_main, self.penalty.phi
+        fit, n_main, phi = self.fit, self._problem.contrasts.n_main, self.penalty.phi
         rows = fit.normal.to_params[:, :n_main]
         se = np.sqrt(np.maximum(dot(rows @ self.covariance, rows), 0.0))
         threshold = se * divide(self.threshold(lam), self.typical_se)[:, None]
         level = 2 * threshold ** (phi + 1) / dot(rows, rows)
         level[:, : fit.stage.has_intercept] = 0.0
-        return _adaptive(level, np.abs(fit.params[:, :n_main]), np.zeros(len(lam)), phi)
+        return _adaptive(level, np.abs(fit.params[:, :n_main]), 0.0, phi)
 
 
-def _adaptive(level: Array, size: Array, zero: Array, phi: float) -> Array:
-    """``level / size**phi``, and a constraint where the size is zero."""
-    if phi == 0:
-        return level
-    scale = size**phi
-    weights = np.where(level > 0, np.inf, 0.0)
-    return np.divide(level, scale, out=weights, where=(size > zero[:, None]) & (scale > 0))
+def _adaptive(level: Array, size: Array, zero: Array | float, phi: float) -> Array:
+    """``level / size**phi``, and a constraint where the size is zero. It overwrites `size`."""
+    np.copyto(size, 0.0, where=size <= zero)
+    size **= phi
+    with np.errstate(divide="ignore", invalid="ignore"):
+        weights = np.divide(level, size, out=size)
+    return np.fmax(weights, 0.0, out=weights)  # 0/0, where there are no subjects, is no weight

@@ -35,12 +35,6 @@ def effect_variance(fit: StageFit, covariance: Array) -> Array:
     return fit.stage.choice.variances(_effect_forms(fit, covariance))
 
 
-def pair_weights(fit: StageFit) -> Array:
-    """The weight (batch, pairs, profiles) of the subjects to whom a pair of arms was open."""
-    choice = fit.stage.choice
-    return choice.by_profile(fit.normal.row_weight)[:, None] * choice.open_pairs
-
-
 def typical_se(fit: StageFit, covariance: Array) -> Array:
     """s (batch,): the root mean square, over subjects and their open pairs, of f̃'s SE."""
     choice = fit.stage.choice

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pqstats.arrays import Array, dot, matvec, vecmat
+from pqstats.arrays import ALL, Array, dot, matvec, vecmat
 from pqstats.errors import SolverError
 
 # All relative to a problem scaled so that the target and each row have length 1.
@@ -47,7 +47,7 @@ class _Search(NamedTuple):
 
 
 class ActiveSet:
-    """Problems with fixed `rows` (batch, rows, unknowns) and `target` (batch, unknowns).
+    """Problems with `rows` (batch, rows, unknowns) and `target` (batch, unknowns).
 
     Each call of `solve` starts from the last solution, which makes a path of weights cheap.
     """
@@ -55,33 +55,73 @@ class ActiveSet:
     def __init__(self, rows: Array, target: Array) -> None:
         size = np.sqrt(dot(target, target))[:, None]
         self._size = np.where(size > 0, size, 1.0)
-        lengths = np.sqrt(dot(rows, rows))
-        self._rows = rows / np.where(lengths > 0, lengths, 1.0)[..., None]
         self._target = target / self._size
-        self._to_cost = lengths / (2 * self._size)
+        self._rows, self._lengths = _normalized(rows)
         self._search = _start(self._rows, self._target, attempt=0)
 
-    def solve(self, weights: Array) -> Array:
-        """The solutions (batch, unknowns). An infinite weight is a constraint."""
-        full = np.minimum(weights, CONSTRAINT) * self._to_cost
-        cost = np.minimum(full, FIRST_CAP)
-        rows, target, search = self._rows, self._target, self._search
-        solution, todo = np.empty_like(target), np.arange(len(target))
-        for attempt in range(1, ATTEMPTS + 1):
-            _descend(rows, target, cost, search)
-            point, multipliers = _settle(rows, target, cost, search)
-            stationary, wrong = violations(rows, target, full, point, multipliers)
-            solution[todo] = point
-            failed = ~stationary | wrong.any(axis=1)
-            if not failed.any():
-                return solution * self._size
-            cost = np.where(wrong, np.minimum(full, CAP_GROWTH * cost), cost)[failed]
-            rows, target, full, todo = rows[failed], target[failed], full[failed], todo[failed]
-            search = _start(rows, target, attempt)
-        raise SolverError(
-            "The penalized solution could not be certified. Look for tailoring variables that "
-            "are almost collinear, or use solver='lqa'."
-        )
+    def put(self, members: Array, places: Array, rows: Array) -> None:
+        """Give some of the batch new `rows`, at `places` (members, rows) that are not held at zero.
+
+        Past the last place, the rest of the batch gets rows of length 0.
+        """
+        count, search, at = places.max() + 1, self._search, (members[:, None], places)
+        gap, sign = widened(search.gap, count), widened(search.sign, count)
+        self._rows, self._lengths = widened(self._rows, count), widened(self._lengths, count)
+        rows, self._lengths[at] = _normalized(rows)
+        self._rows[at], gap[at] = rows, matvec(rows, search.point[members]) + _jitter(places)
+        sign[at] = np.copysign(1.0, gap[at])
+        self._search = search._replace(gap=gap, sign=sign)
+
+    def release(self, members: Array, place: int) -> None:
+        """Stop holding one row at zero, so that another can take its place."""
+        which, slot = np.nonzero(self._search.held[members] == place)
+        if which.size:
+            _release(self._search, (members[which], slot), np.ones(len(which)))
+
+    def solve(self, weights: Array, members: Array | None = None) -> Array:
+        """The solutions (members, unknowns), by default of the whole batch.
+
+        An infinite weight is a constraint. Rows past the last weight must have length 0.
+        """
+        which = ALL if members is None or len(members) == len(self._target) else members
+        used = which, slice(weights.shape[1])
+        parts = [used if name in ("gap", "sign") else which for name in _Search._fields]
+        search = _Search(*(array[part] for array, part in zip(self._search, parts)))
+        size = self._size[which]
+        cost = np.minimum(weights, CONSTRAINT) * (self._lengths[used] / (2 * size))
+        solution = _certified(self._rows[used], self._target[which], cost, search)
+        if which is not ALL:
+            for kept, part, array in zip(self._search, parts, search):
+                kept[part] = array
+        return solution * size
+
+
+def widened(array: Array, width: int, fill: float = 0) -> Array:
+    """`array`, with its second axis filled up to at least this `width`."""
+    if (room := width - array.shape[1]) <= 0:
+        return array
+    return np.hstack([array, np.full((len(array), room, *array.shape[2:]), fill, array.dtype)])
+
+
+def _certified(rows: Array, target: Array, full: Array, search: _Search) -> Array:
+    """Minimise ``|z - target|²/2 + Σ full·|row·z|``, moving `search` toward the solution."""
+    cost = np.minimum(full, FIRST_CAP)
+    solution, todo = np.empty_like(target), np.arange(len(target))
+    for attempt in range(1, ATTEMPTS + 1):
+        _descend(rows, target, cost, search)
+        point, multipliers = _settle(rows, target, cost, search)
+        stationary, wrong = violations(rows, target, full, point, multipliers)
+        solution[todo] = point
+        failed = ~stationary | wrong.any(axis=1)
+        if not failed.any():
+            return solution
+        cost = np.where(wrong, np.minimum(full, CAP_GROWTH * cost), cost)[failed]
+        rows, target, full, todo = rows[failed], target[failed], full[failed], todo[failed]
+        search = _start(rows, target, attempt)
+    raise SolverError(
+        "The penalized solution could not be certified. Look for tailoring variables that "
+        "are almost collinear, or use solver='lqa'."
+    )
 
 
 def violations(
@@ -100,9 +140,19 @@ def violations(
     return dot(residual, residual) <= allowed**2, wrong
 
 
+def _normalized(rows: Array) -> tuple[Array, Array]:
+    lengths = np.sqrt(dot(rows, rows))
+    return rows / np.where(lengths > 0, lengths, 1.0)[..., None], lengths
+
+
+def _jitter(numbers: Array) -> Array:
+    """How far the zeros of the rows with these numbers are moved."""
+    return JITTER * np.cos((1.0 + numbers) ** 2)
+
+
 def _start(rows: Array, target: Array, attempt: int) -> _Search:
     batch, count, unknowns = rows.shape
-    gap = matvec(rows, target) + JITTER * np.cos(np.arange(1 + attempt, 1 + attempt + count) ** 2.0)
+    gap = matvec(rows, target) + _jitter(np.arange(attempt, attempt + count))
     dual = np.zeros((batch, unknowns, unknowns))
     held = np.full((batch, unknowns), -1)
     return _Search(target.copy(), gap, np.copysign(1.0, gap), held, dual, dual + np.eye(unknowns))

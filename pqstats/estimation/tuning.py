@@ -69,8 +69,7 @@ def automatic_ratio(fit: StageFit, penalty: Penalty) -> Array:
 def cross_validation_curve(path: PenaltyPath, seed: int) -> Array:
     """The grid of λ, and the mean squared error of held-out predictions at each, as two rows."""
     grid, folds = path.lam(RATIOS * path.typical_se), Folds(path.fit, seed)
-    training, batch = PenaltyPath(folds.fit, path.penalty), len(folds.fit.coef)
-    solutions = (folds.fit.normal.unrotate(training.solve(np.full(batch, lam))) for lam in grid)
+    solutions = map(folds.fit.normal.unrotate, PenaltyPath(folds.fit, path.penalty).along(grid))
     return np.array([grid, [folds.error(coef) for coef in solutions]])
 
 

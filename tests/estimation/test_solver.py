@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import pqstats
-from pqstats.estimation import penalized, solver
+from pqstats import arrays
+from pqstats.estimation import penalized, solver, working_set
+from pqstats.estimation.arms import ArmCoding
+from pqstats.estimation.contrasts import Contrasts
+from pqstats.estimation.penalties import PenaltyPath
 from tests.support import assert_same_fit, three_stages
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
@@ -127,3 +131,48 @@ def test_screening_many_subjects_changes_nothing(monkeypatch, options):
     screened = model.fit(**options)
     monkeypatch.setattr(penalized, "SCREEN_ABOVE", 10**9)
     assert_same_fit(screened, model.fit(**options), 1e-7)
+
+
+@pytest.mark.parametrize("lattice", [True, False])
+@pytest.mark.parametrize("power", [0, 2])
+@pytest.mark.parametrize("n_main", [0, 2])
+def test_a_working_set_solves_the_whole_problem(monkeypatch, lattice, power, n_main):
+    # So small a set must grow, by different amounts within the batch, and be chosen afresh.
+    monkeypatch.setattr(working_set, "FIRST_SIZE", 3)
+    monkeypatch.setattr(working_set, "FIRST_PER_UNKNOWN", 0)
+    monkeypatch.setattr(arrays, "SMALLEST_BLOCK", 1)
+    rng, batch, unknowns = np.random.default_rng(1), 6, 12 + n_main
+    tailoring = rng.standard_normal((batch, 3, 20))
+    to_params = np.triu(rng.normal(0, 0.3, (batch, unknowns, unknowns))) + 2 * np.eye(unknowns)
+    contrasts = Contrasts(
+        ArmCoding(5, 3), np.sign(tailoring) if lattice else tailoring, to_params, n_main
+    )
+    target = rng.standard_normal((batch, unknowns))
+    rows = contrasts.rows(np.arange(len(contrasts))[None])
+    lasso = working_set.WorkingSet(contrasts, target, np.full(batch, 1e-10))
+    zeros = []
+    for _ in range(2):
+        weights = rng.integers(3, size=rows.shape[:2]) / np.abs(contrasts.values(target)) ** power
+        weights[0, 7] = np.inf
+        lasso.weigh(weights.copy())
+        for multiple in [1e-4, 1e-3, 1e-2, 0.03, 0.1, 1.0, 10.0, 1e-3]:
+            whole = solver.ActiveSet(rows, target).solve(multiple * weights)
+            assert_allclose(lasso.solve(multiple), whole, atol=1e-8)
+            zeros.append(not whole.any())
+    assert any(zeros) and not all(zeros)
+
+
+@pytest.mark.parametrize("options", [{}, {"phi": 0}, {"penalize_main": True}])
+def test_a_path_of_rescaled_weights_equals_fits_weighed_afresh(monkeypatch, options):
+    model = pqstats.pql("Y ~ X1", "A2 ~ X2", three_stages(300))
+    rescaled = model.fit(lam="cv", **options)
+    monkeypatch.setattr(
+        PenaltyPath,
+        "along",
+        lambda path, grid: (
+            PenaltyPath(path.fit, path.penalty).solve(np.full(len(path.fit.coef), lam))
+            for lam in grid
+        ),
+    )
+    afresh = model.fit(lam="cv", **options)
+    assert_allclose(rescaled._record.stages[0].cv_curve, afresh._record.stages[0].cv_curve, 1e-9)
