@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import pqstats
 from pqstats import arrays
-from pqstats.estimation import penalized, solver, working_set
+from pqstats.estimation import penalized, solver, tuning, working_set
 from pqstats.estimation.arms import ArmCoding
 from pqstats.estimation.contrasts import Contrasts
 from pqstats.estimation.penalties import PenaltyPath
@@ -158,12 +158,13 @@ def test_a_working_set_solves_the_whole_problem(monkeypatch, lattice, power, n_m
         for multiple in [1e-4, 1e-3, 1e-2, 0.03, 0.1, 1.0, 10.0, 1e-3]:
             whole = solver.ActiveSet(rows, target).solve(multiple * weights)
             assert_allclose(lasso.solve(multiple), whole, atol=1e-8)
-            zeros.append(not whole.any())
+            zeros.extend(~whole.any(axis=1))
     assert any(zeros) and not all(zeros)
 
 
 @pytest.mark.parametrize("options", [{}, {"phi": 0}, {"penalize_main": True}])
 def test_a_path_of_rescaled_weights_equals_fits_weighed_afresh(monkeypatch, options):
+    monkeypatch.setattr(tuning, "split_count", lambda *arguments: 1)
     model = pqstats.pql("Y ~ X1", "A2 ~ X2", three_stages(300))
     rescaled = model.fit(lam="cv", **options)
     monkeypatch.setattr(
@@ -175,4 +176,4 @@ def test_a_path_of_rescaled_weights_equals_fits_weighed_afresh(monkeypatch, opti
         ),
     )
     afresh = model.fit(lam="cv", **options)
-    assert_allclose(rescaled._record.stages[0].cv_curve, afresh._record.stages[0].cv_curve, 1e-9)
+    assert_allclose(rescaled.record.stages[0].cv_curve, afresh.record.stages[0].cv_curve, 1e-9)
