@@ -18,6 +18,7 @@ SHORTENED = {
     "python -m tests.validation.coverage": "--only tied --reps 4 --rival-reps 4 --jobs 1",
     "python -m tests.validation.real_studies": "--reps 2 --jobs 1",
     "python -m tests.validation.links": "--only graded --reps 2 --jobs 1",
+    "python -m tests.validation.survival": "--only light --reps 2 --jobs 1",
     "python -m tests.validation.planning": "--only everyone --reps 200 --jobs 1",
     "python -m tests.validation.support": "--reps 5 --jobs 1",
     "python -m tests.validation.aims": "--only everyone --reps 2 --jobs 1",

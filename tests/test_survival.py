@@ -194,6 +194,7 @@ def test_one_dropout_formula_gives_each_stage_the_terms_that_it_knows():
 
 
 DAY = pd.Timestamp("2020-01-01") + pd.to_timedelta(TRIAL.days, "D")
+SEEN = TRIAL.died | (TRIAL.days >= 1095)
 REFUSED = [
     ({}, {"horizon": None}, r"needs a horizon.*horizon=\d+"),
     ({}, {"horizon": 5000}, r"largest horizon that works is \d+"),
@@ -222,7 +223,10 @@ REFUSED = [
     ({"died": np.where(TRIAL.died, "dead", "alive")}, {}, "died == 'dead'"),
     ({"died": False}, {}, "Check the event's coding"),
     ({"died": np.where(TRIAL.died, 1, np.nan)}, {}, "fill in 0"),
-    ({"days": TRIAL.days.where(TRIAL.died)}, {"missing": "ipw"}, "censored patients lack 'days'"),
+    ({"days": TRIAL.days.where(TRIAL.died)}, {"missing": "ipw"}, "their last follow-up"),
+    ({"days": TRIAL.days.where(SEEN)}, {"missing": "ipw"}, "their last follow-up"),
+    ({"died": TRIAL.died.where(SEEN)}, {}, "their last follow-up"),
+    ({"days": TRIAL.days.where(SEEN), "died": TRIAL.died.where(SEEN)}, {}, "their last follow-up"),
     ({"days": DAY}, {}, r"\.dt\.days"),
     ({"days": DAY.astype(str)}, {}, r"\.dt\.days"),
     ({"days": DAY.dt.date}, {}, r"\.dt\.days"),

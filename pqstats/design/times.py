@@ -33,7 +33,7 @@ def read_times(spec: Spec, table: Table) -> Times:
     outcome, happened = spec.stages[-1].outcomes
     with located(f"Stage {len(spec.stages)}"):
         time, event = _durations(outcome, table, table.everyone().mask), _events(happened, table)
-        _check_censored_are_recorded(outcome.name, happened.name, time, event)
+        _check_censored_are_recorded(spec, time, event)
     start = np.zeros((len(spec.stages), len(table)))
     for number in range(2, len(spec.stages) + 1):
         with located(f"Stage {number}"):
@@ -84,20 +84,22 @@ def _events(expression: Expression, table: Table) -> Array:
     )
 
 
-def _check_censored_are_recorded(
-    time_name: str, event_name: str, time: Array, event: Array
-) -> None:
-    """Leaving out the censored would bias every estimate, so they never count as incomplete."""
-    has_time, censored = ~np.isnan(time), event == 0
-    if censored.any() and not has_time[censored].any():
-        raise DataError(
-            f"all {np.count_nonzero(censored):,} censored patients lack {time_name!r}. Fill in the "
-            "time at which each was last known to be free of the event."
-        )
-    if not censored.any() and (blank := np.isnan(event) & has_time).any():
+def _check_censored_are_recorded(spec: Spec, time: Array, event: Array) -> None:
+    """Refuse blanks that stand for censoring: leaving those rows out biases every estimate."""
+    assert spec.survival is not None
+    time_name, event_name = (outcome.name for outcome in spec.stages[-1].outcomes)
+    if not (event == 0).any() and (blank := np.isnan(event) & ~np.isnan(time)).any():
         raise DataError(
             f"the event {event_name!r} is never 0, but is missing for {np.count_nonzero(blank):,} "
             "patients with a time. If they were censored, fill in 0; otherwise remove those rows."
+        )
+    maybe_lost = (event != 1) & ~(time >= spec.survival.horizon)
+    if maybe_lost.any() and np.isnan(time + event)[maybe_lost].all():
+        raise DataError(
+            "nobody is recorded as censored before the horizon, but "
+            f"{np.count_nonzero(maybe_lost):,} patients lack {time_name!r} or {event_name!r}. If "
+            "they were censored, fill in their last follow-up and an event of 0; otherwise remove "
+            "those rows."
         )
 
 
