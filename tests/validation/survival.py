@@ -15,7 +15,7 @@ from tests.validation.report import arguments, print_frame
 
 # The curve is checked at these shares of the horizon.
 CURVE_TIMES = np.array([0.1, 0.4, 0.7, 1.0])
-KINDS = ["coefficients", "effects", "value", "regime", "curve"]
+KINDS = ["coefficients", "effects", "regime", "curve", "value"]
 
 
 @dataclass
@@ -155,8 +155,12 @@ def main():
     options = arguments(__doc__, reps=2000).parse_args()
     chosen = [d for d in DESIGNS if options.only in f"{d.family}: {d.name}"]
     rows = refresh("survival", coverage_row, chosen, options.reps, options)
-    lowest = rows.groupby("family", sort=False)[KINDS].min()
-    print_frame(lowest.rename(columns=str.capitalize).rename_axis("Censoring").reset_index())
+    families = rows.groupby("family", sort=False)
+    table = families[KINDS].min().rename(columns=str.capitalize)
+    table["Complete-case variance"] = families.complete_case_variance.agg(
+        lambda ratios: f"{ratios.min():.2f} to {ratios.max():.2f}"
+    )
+    print_frame(table.rename_axis("Censoring").reset_index())
 
 
 if __name__ == "__main__":
