@@ -15,6 +15,7 @@ import numpy as np
 
 from pqstats.arrays import Array, divide, dot
 from pqstats.errors import SolverError
+from pqstats.estimation.memory import StageShape, check_folds
 from pqstats.estimation.penalized import PenalizedProblem
 from pqstats.estimation.precision import classical_covariance, typical_se
 from pqstats.estimation.stage_model import StageFit
@@ -45,12 +46,14 @@ class PenaltyPath:
     """
 
     def __init__(self, fit: StageFit, penalty: Penalty) -> None:
-        self.fit, self.penalty = fit, penalty
+        self.fit, self.penalty, choice = fit, penalty, fit.stage.choice
+        shape = StageShape(fit.stage.n_terms, choice.coding.n_arms, choice.n_profiles)
+        check_folds(len(fit.coef), shape)
         self._problem = PenalizedProblem(fit, penalty.main)
-        self._subjects = fit.stage.choice.by_profile(fit.normal.row_weight)[:, None]
+        self._subjects = choice.by_profile(fit.normal.row_weight)[:, None]
         self._power = 1.0 if penalty.scad else penalty.phi + 1
         # The loss spreads over J arms as (4/J²)·Σ over pairs, while the penalty is a plain sum.
-        choice, study = fit.stage.choice, fit.trial.study or fit.trial
+        study = fit.trial.study or fit.trial
         arms = choice.is_open.sum(axis=-2)
         weight = study.stages[fit.model.index].weight * study.count
         subjects = choice.by_profile(weight) * (arms > 1)
