@@ -22,6 +22,7 @@ SHORTENED = {
     "python -m tests.validation.planning": "--only everyone --reps 200 --jobs 1",
     "python -m tests.validation.support": "--reps 5 --jobs 1",
     "python -m tests.validation.aims": "--only everyone --reps 2 --jobs 1",
+    "python -m tests.validation.selection": "--only trials --reps 1 --jobs 1",
     "python -m tests.benchmarks": "small",
 }
 # test_packaging.py runs the first of these, and .ci/run the second.

@@ -28,3 +28,12 @@ def outcome_from(trial: Trial, number: int) -> Array:
         reward = trial.stages[t].reward
         outcome = carry(trial, t) * outcome + (0.0 if reward is None else reward[0])
     return outcome
+
+
+def outcome_range(trial: Trial, number: int) -> tuple[float, float]:
+    """The least and largest of the patients' outcomes from this stage on."""
+    if trial.cells is None:
+        outcome = outcome_from(trial, number)
+    else:
+        outcome = np.sum([r for t, r in trial.patients_rewards.items() if t >= number], axis=0)
+    return outcome.min(), outcome.max()

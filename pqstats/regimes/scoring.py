@@ -30,7 +30,7 @@ from pqstats.estimation.trial import Trial
 from pqstats.inference.estimates import Estimates
 from pqstats.inference.outcomes import at_last_stage, outcome_leverage, outcome_variance
 from pqstats.regimes.assignment import Assignment, through_dropout
-from pqstats.regimes.outcomes import carry, outcome_from, uncensored_weight
+from pqstats.regimes.outcomes import carry, outcome_from, outcome_range, uncensored_weight
 
 # A patient or cluster that is all of a regime's followers would otherwise get an infinite SE.
 LARGEST_LEVERAGE = 0.5
@@ -84,11 +84,13 @@ class Evaluator:
         splits: list[list[Scored]] = [[] for _ in fold]
         # Among many terms, the selected Q predicts held-out patients better than the full one.
         selection = estimator.shrink if isinstance(estimator.shrink, Selected) else None
+        # Any Q leaves the value unbiased, but one that extrapolates can make it very noisy.
+        ranges = {t: outcome_range(self.trial, t) for t in learned}
         for regime in [learned, *others]:
             arms = {t: np.broadcast_to(arm, training.count.shape) for t, arm in regime.items()}
             q = _q_under_policy(recurse(models, Estimator(Following(arms), True, selection), last))
             given = zip(*(arm[held_out] for arm in arms.values()))
-            fitted = zip(*(values[held_out] for values in q.values()))
+            fitted = zip(*(values[held_out].clip(*ranges[t]) for t, values in q.items()))
             for scored, arm, values in zip(splits, given, fitted):
                 scored.append(self._score(dict(zip(arms, arm)), dict(zip(q, values)), 0.0))
         return splits

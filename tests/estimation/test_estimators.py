@@ -152,7 +152,7 @@ def test_merging_equal_rows_changes_no_regimes_value(monkeypatch, options):
             fit.embedded_regimes(by=by),
             fit.cross_fitted_value(regimes, folds=3),
         ]
-        cells = values[0]._evaluator.trial.n_distinct
+        cells = fit.model.study.design.trial.n_distinct
         return cells, [table for own in values for table in (own.table(), own.contrasts())]
 
     cells, merged = tables()

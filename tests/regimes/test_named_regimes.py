@@ -96,6 +96,18 @@ def test_cross_fitting_removes_the_optimism_of_a_regime_fitted_to_noise():
     assert abs(honest) < 0.08
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_cross_fitting_survives_a_q_that_extrapolates(family):
+    rng, terms = np.random.default_rng(0), " + ".join(f"x{i}" for i in range(10))
+    for _ in range(3):
+        df = pd.DataFrame(rng.standard_normal((50, 10))).add_prefix("x")
+        df = df.assign(A=rng.permutation([-1, 1] * 25), y=rng.permutation([0, 0, 0, 1, 1] * 10))
+        fit = pql("y ~ 1", f"A ~ {terms}", df, family=family).fit()
+        value = fit.cross_fitted_value(folds=2).table().iloc[0]
+        # Every regime's value is 0.4, and the mean of 25 such outcomes has an SE of 0.1.
+        assert abs(value.estimate - 0.4) < 0.3 and value.se < 0.25
+
+
 def test_cross_fitting_finds_that_tailoring_pays():
     trial = two_stage("0.5 * A2 * O2")
     results = pql(data=trial.sample(2000, np.random.default_rng(0)), **trial.model).fit()
