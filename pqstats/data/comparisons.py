@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,11 @@ import pandas as pd
 from pqstats.data.columns import Column
 from pqstats.data.text import MISSING, MOST_CHECKED, folded, is_digits, quoted
 from pqstats.errors import DataError, listing
+
+# The similarity of two words of ten letters that differ in one.
+MISSPELT = 0.9
+# A longer list than this holds names or IDs, and would be slow to match.
+MOST_WORDS = 100
 
 
 def check_comparison(column: Column, values: list[Any], is_match: bool) -> str:
@@ -58,11 +64,16 @@ def check_comparison(column: Column, values: list[Any], is_match: bool) -> str:
 def check_free_text(column: Column, wanted: Collection[str]) -> None:
     """Refuse a near miss of a `wanted` label, in a column that has no levels to go by."""
     labels, near = column.labels or [], {folded(value): value for value in wanted}
+    # IDs are meant to differ by a character, so only words can be misspelt.
+    words = [value for value in near if not any(map(str.isdigit, value))][:MOST_WORDS]
     for label in labels if len(labels) <= MOST_CHECKED else ():
-        if label not in wanted and (value := near.get(folded(str(label)))) is not None:
+        typed = folded(str(label))
+        like = [typed] if typed in near else get_close_matches(typed, words, 1, MISSPELT)
+        if like and label not in wanted:
             raise DataError(
-                f"{column.name!r} holds {label!r} and is compared with {value!r}, which differ "
-                "only in case or spacing. Give them one spelling."
+                f"{column.name!r} holds {label!r} and is compared with {near[like[0]]!r}, which is "
+                "nearly the same. Give them one spelling or, if they do differ, put the "
+                "comparison's result in a column."
             )
 
 

@@ -227,7 +227,7 @@ def test_only_a_patient_shown_to_be_ineligible_gets_no_answer(df):
 
 
 @pytest.mark.parametrize("dtype", [object, "category"])
-@pytest.mark.parametrize(("n_rare", "typed"), [(3, "penicilin"), (30, "Penicillin")])
+@pytest.mark.parametrize(("n_rare", "typed"), [(3, "pen"), (30, "Penicillin"), (30, "penicilin")])
 @pytest.mark.parametrize("rule", ["allergy != 'penicillin'", "allergy not in banned"])
 def test_rare_labels_do_not_let_a_misspelling_open_an_arm(df, dtype, n_rare, typed, rule):
     allergy = np.where((df.A == -1) & (df.x > 0), "penicillin", "none").astype(object)
