@@ -61,7 +61,7 @@ def penalty_path(record: Fit, design: Design, number: int) -> tuple[Array, Array
         curve = cross_validation_curve(path, record.options.seed)
     lams = np.union1d(path.lam(RATIOS * path.typical_se), [stage.lam])
     lams = lams[lams > 0]
-    rotated = np.concatenate([path.solve(lam[None]) for lam in lams])
+    rotated = np.concatenate(list(path.along(lams)))
     return lams, rotated @ fit.normal.to_params[0, fit.stage.effects].T, curve
 
 

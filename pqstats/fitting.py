@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pqstats.arrays import Array, divide, dot
+from pqstats.arrays import Array, blocks, divide, dot
 from pqstats.design.coder import StageCoder
 from pqstats.errors import DataError, located
 from pqstats.estimation import estimators
@@ -155,10 +155,14 @@ def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> lis
 
 def _zero_shares(fit: StageFit) -> Array:
     """The share (batch,) of subjects' open pairs of arms whose effect is zero."""
-    choice, effects = fit.stage.choice, fit.half_effects()
-    zero = (np.abs(effects, out=effects) <= fit.tie[:, None, None]) & choice.open_pairs
+    choice, coding = fit.stage.choice, fit.stage.choice.coding
     subjects = choice.by_profile(fit.trial.count * fit.stage.eligible)
-    return dot(zero.sum(axis=1), subjects) / dot(choice.open_pairs.sum(axis=1), subjects)
+    zero = np.zeros(subjects.shape)
+    for pairs in blocks(len(coding.first), zero.size, least=1):
+        size = np.abs(coding.half_effects(choice.tailoring, fit.psi, pairs))
+        zero += ((size <= fit.tie[:, None, None]) & coding.open_pairs(choice.is_open, pairs)).sum(1)
+    arms = choice.is_open.sum(axis=1)
+    return dot(zero, subjects) / dot(arms * (arms - 1) / 2, subjects)
 
 
 def _overlap(trial: Trial, index: int, propensity: Propensity) -> Array:

@@ -19,6 +19,7 @@ from pqstats.design.times import read_times
 from pqstats.errors import DataError, located
 from pqstats.estimation.cells import Cells, counts_and_rewards, worth_merging
 from pqstats.estimation.families import STAGE_MODELS, stage_models
+from pqstats.estimation.memory import check_fit
 from pqstats.estimation.stage_model import StageModel
 from pqstats.estimation.trial import Stage, Trial
 from pqstats.grouping import Codes, combine, representatives
@@ -70,6 +71,9 @@ def build(spec: Spec, table: Table) -> Design:
             if stage.reward is not None and times is None:
                 rewards[number] = _reward(spec, number, complete)
     check_rewards(spec, rewards, complete, chosen)
+    shapes = [stage.shape() for stage in data]
+    if times is not None or size > complete.size or any(s.propensity for s in spec.stages):
+        check_fit(size, size, shapes)  # probability models are fitted first, and on every row
     weights, nuisances, propensities = stage_weights(spec, table, rows, kept, data)
     clusters = None if spec.groups is None else _clusters(Subset(table, kept)[spec.groups])
     censored = None
@@ -87,6 +91,7 @@ def build(spec: Spec, table: Table) -> Design:
     codes = _cells(data, eligible, weights, clusters) if can_merge else None
     cells = None if codes is None else Cells(*codes, patients_rewards)
     count, rows_rewards = counts_and_rewards(cells, patients_rewards)
+    check_fit(size, count.shape[1], shapes)
     # For each of the trial's rows, a patient whom it stands for.
     patient = None if cells is None else cells.on_rows(representatives((cells.cell, cells.size)))
     stages, coders = _stages(data, eligible, weights, patient, count[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,11 @@ from pqstats.design.arms import MAX_ARMS, OpenArms, arm_position, read_arms
 from pqstats.design.closed_arms import Absence, find_absences, is_discrete
 from pqstats.design.spec import Spec
 from pqstats.errors import DataError, listing
+from pqstats.estimation.memory import StageShape
 from pqstats.grouping import Codes
 
-# Rows times terms at one stage: 8 GB of numbers.
-MAX_VALUES = 10**9
-# The same where selection works without the full fit: room for 1,000 variables and four arms.
-# It holds several copies of the columns, which are made before it is known to be wanted.
+# Terms, and rows times terms, where selection works without the full fit: room for 1,000 variables
+# and four arms. It holds several copies of the columns, made before it is known to be wanted.
 MAX_CANDIDATES, MAX_CANDIDATE_VALUES = 5000, 25 * 10**6
 OR_SELECT = "or choose among them with fit(select=True)"
 # Probabilities are often typed to two digits, as 0.33 for each of three arms.
@@ -48,6 +48,16 @@ class StageData:
         self.open_arms = self._open_arms()
         self.is_open = self._evaluate_open_arms()
         self.too_many_terms = self.too_many_terms or self._check_smallest_arm()
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.main.names) + len(self.tailoring.names) * (len(self.labels) - 1)
+
+    def shape(self) -> StageShape:
+        """What decides the fit's memory. The number of profiles is an upper bound."""
+        codes, size = self.codes(tailoring_only=True), self.rows.size
+        profiles = size if codes is None else min(size, prod(int(count) for _, count in codes))
+        return StageShape(self.n_terms, len(self.labels), profiles)
 
     def codes(self, tailoring_only: bool = False) -> list[Codes] | None:
         """What tells rows apart, or None where a continuous variable makes most rows differ."""
@@ -93,16 +103,15 @@ class StageData:
 
     def _check_size(self) -> str | None:
         """Why the stage needs selection, if it does. Raise if that could not fit it either."""
-        terms = len(self.main.names) + len(self.tailoring.names) * (len(self.labels) - 1)
-        size = self.rows.size
-        if terms < size and terms <= MAX_TERMS and terms * size <= MAX_VALUES:
+        terms, size = self.n_terms, self.rows.size
+        if terms < size and terms <= MAX_TERMS:
             return None
         widest = max(self.columns, key=lambda name: width(self.columns[name]), default=None)
         levels = 0 if widest is None else width(self.columns[widest])
         problem = (
             f"but only {size:,} rows to fit them"
             if terms >= size
-            else f"for {size:,} rows; the limits are {MAX_TERMS:,} terms and {MAX_VALUES:,} values"
+            else f"for {size:,} rows; the limit is {MAX_TERMS:,} terms"
         )
         cause = (
             f" {widest!r} alone makes {levels:,} columns: is it an ID?" if levels > MAX_ARMS else ""

@@ -48,3 +48,16 @@ def test_folds_that_would_not_fit_together_are_refused(monkeypatch):
     built.fit()
     with pytest.raises(pqstats.DataError, match="100 folds, each with every pair of 8 arms"):
         built.fit(lam="cv")
+
+
+@pytest.mark.parametrize("options", [{}, {"propensity": "~ X"}])
+def test_a_large_design_is_refused_before_it_is_built(options):
+    rng, n = np.random.default_rng(0), 500_000
+    frame = pd.DataFrame({"X": rng.standard_normal(n), "Y": rng.standard_normal(n)})
+    frame = frame.assign(A=rng.integers(2, size=n), site=pd.Categorical(rng.integers(450, size=n)))
+
+    def build():
+        with pytest.raises(pqstats.DataError, match=r"901 terms.*needs about 9\.1 GB of memory"):
+            pqstats.pql("Y ~ X + site", "A ~ site", frame, **options).fit()
+
+    assert peak(build) < 10**8
