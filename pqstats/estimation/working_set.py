@@ -15,12 +15,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array, divide, pick
+from pqstats.arrays import ALL, Array, pick
 from pqstats.estimation.contrasts import Contrasts
 from pqstats.estimation.solver import ActiveSet, widened
 
-# The set starts with this many contrasts for each unknown, and no fewer than the second number.
-FIRST_PER_UNKNOWN, FIRST_SIZE = 4, 100
+# The set starts with the most of: a fixed number of contrasts, some for each unknown, and a share
+# of them all. That share costs the solver less than another pass over the rest would.
+FIRST_SIZE, FIRST_PER_UNKNOWN, FIRST_ONE_IN = 100, 4, 4000
 # A set that has grown this many times over is mostly out of date, and is chosen afresh.
 MOST_GROWTH = 4
 
@@ -84,7 +85,7 @@ class WorkingSet(Lasso):
             return
         inside, contrasts = self._inside()
         self._weights[inside], weights[contrasts] = weights[contrasts], 0.0
-        self._follow_signs(self._everyone)
+        self._take_signs()
         self._add_up(self._everyone)
 
     def _first_rows(self) -> Array:
@@ -100,7 +101,8 @@ class WorkingSet(Lasso):
             self._point[members] = self._solver.solve(weights, members)
             crossed = np.zeros(len(members), dtype=int)
             for _, values, signed, tie in self._blocks(members):
-                if (crossings := _crossed(values, signed, tie)).any():
+                crossings = ((values < -tie) & (signed > 0)) | ((values > tie) & (signed < 0))
+                if crossings.any():
                     crossed += np.count_nonzero(crossings, axis=1)
             if not crossed.any():
                 return
@@ -108,9 +110,7 @@ class WorkingSet(Lasso):
             # places go to the contrasts that are likely to cross next.
             members = members[crossed > 0]
             count = min(crossed.max(), weights.shape[1]) + self._target.shape[1]
-            nearest = self._nearest(members, count)
-            self._follow_signs(members)
-            self._admit(members, nearest)
+            self._admit(members, self._nearest(members, count))
 
     def _is_outdated(self) -> bool:
         """Whether the set has yet to be chosen, or has grown too far since."""
@@ -129,10 +129,11 @@ class WorkingSet(Lasso):
     def _choose(self) -> None:
         """Start afresh, from the constraints and the contrasts that are now nearest to zero."""
         constraints = int(max(map(np.count_nonzero, np.isinf(self._outside))))
-        self._first_size = max(FIRST_SIZE, FIRST_PER_UNKNOWN * self._target.shape[1]) + constraints
+        by_shape = FIRST_PER_UNKNOWN * self._target.shape[1], len(self._contrasts) // FIRST_ONE_IN
+        self._first_size = max(FIRST_SIZE, *by_shape) + constraints
         self._solver = ActiveSet(self._first_rows(), self._target)
         self._empty()
-        self._follow_signs(self._everyone)
+        self._take_signs()
         self._admit(self._everyone, self._nearest(self._everyone, self._first_size))
 
     def _select(self, members: Array) -> Array | slice:
@@ -145,18 +146,24 @@ class WorkingSet(Lasso):
         for part, values in self._contrasts.of(which).blocks(self._point[which]):
             yield part, values, self._outside[which, part], self._tie[which]
 
-    def _follow_signs(self, members: Array) -> None:
+    def _take_signs(self) -> None:
         """Expect the contrasts outside the set to keep their present signs."""
-        for part, values, signed, tie in self._blocks(members):
-            flip = 1 - 2 * _crossed(values, signed, tie).view(np.int8)
-            self._outside[self._select(members), part] *= flip
+        for _, values, signed, _ in self._blocks(self._everyone):
+            np.copysign(signed, values, out=signed)
 
     def _nearest(self, members: Array, count: int) -> Array:
-        """The contrasts (members, count) of least sₖ·dₖ·z / weightₖ, so crossed ones first."""
+        """The contrasts (members, count) of least sₖ·dₖ·z / weightₖ, so crossed ones first.
+
+        Not all that crossed may be among them, so each is also expected to keep its new sign.
+        """
         index, least = np.empty((len(members), 0), dtype=int), np.empty((len(members), 0))
         for part, values, signed, tie in self._blocks(members):
             values += np.copysign(tie, signed)
-            slack = divide(values, signed, np.inf)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                slack = np.divide(values, signed, out=values)
+            slack[signed == 0] = np.inf
+            if (crossed := slack < 0).any():
+                self._outside[self._select(members), part] = np.where(crossed, -signed, signed)
             places = np.arange(part.start, part.stop)
             if least.shape[1] == count:  # few can still displace those found so far
                 closer = np.flatnonzero((slack < least.max(axis=1, keepdims=True)).any(axis=0))
@@ -185,7 +192,3 @@ class WorkingSet(Lasso):
         sums = self._contrasts.sum(self._outside)[members]
         self._solver.release(members, 0)
         self._solver.put(members, np.zeros((len(members), 1), dtype=int), sums[:, None])
-
-
-def _crossed(values: Array, signed: Array, tie: Array) -> Array:
-    return ((values < -tie) & (signed > 0)) | ((values > tie) & (signed < 0))
