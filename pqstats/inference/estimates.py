@@ -2,7 +2,8 @@
 
 With φᵤ the influence of patient or cluster u, the sandwich is Σ φᵤφᵤ'. With aᵢ the estimates'
 slope in patient i's outcome, the floor is Σ σᵢ²·aᵢaᵢ', and the aᵢ give the degrees of freedom, as
-in guard.py. Cross-fitted estimates are averaged over splits, whose variance is added.
+in guard.py. The degrees of freedom are lowered to those of tails.py, where the φᵤ have heavy tails.
+Cross-fitted estimates are averaged over splits, whose variance is added.
 """
 
 from __future__ import annotations
@@ -14,9 +15,17 @@ import numpy as np
 from pqstats.arrays import ALL, Array, dot, outer_sum
 from pqstats.estimation.links import Link
 from pqstats.estimation.trial import Trial
-from pqstats.inference.guard import guard, joint_guard, joint_variance
+from pqstats.inference.guard import (
+    FULLY_GUARDED_DF,
+    UNGUARDED_DF,
+    fade,
+    guard,
+    joint_guard,
+    joint_variance,
+)
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.satterthwaite import OutcomeWeights
+from pqstats.inference.tails import influence_of_units, joint_tail_df, tail_df
 
 # Estimates that should be equal differ by this share of the outcome: rounding error alone.
 ROUNDING = 1e-13
@@ -30,8 +39,10 @@ class Estimates:
     sandwich: Array  # (estimates, estimates)
     floor: Array  # (estimates, estimates)
     outcome_weights: list[OutcomeWeights]  # one for each split
+    influence: Array  # (splits, estimates, patients or clusters)
     resid_df: float
     rounding: float
+    keeps_resid_df: bool = False
 
     @classmethod
     def from_influence(
@@ -53,7 +64,12 @@ class Estimates:
         weights = [OutcomeWeights(split, count, inflation, trial.cluster) for split in slopes]
         largest = max(np.abs(reward).max() for reward in trial.rewards.values())
         sandwich = outer_sum(influence).mean(axis=0)
-        return cls(values, sandwich, floor, weights, resid_df, ROUNDING * largest)
+        by_unit = influence_of_units(trial, influence)
+        return cls(values, sandwich, floor, weights, by_unit, resid_df, ROUNDING * largest)
+
+    def as_regression(self) -> Estimates:
+        """The same, but an ordinary contrast keeps the residual df, and so has OLS's interval."""
+        return replace(self, keeps_resid_df=True)
 
     @property
     def params(self) -> Array:
@@ -78,6 +94,7 @@ class Estimates:
         df = np.mean([weights.df(rows) for weights in self.outcome_weights], axis=0)
         if floor_weight is None:
             variance, df, guarded = guard(sandwich[None], floor[None], df, self.resid_df)
+            df = np.minimum(df, self._tail_df(rows))
         else:
             variance = joint_variance(sandwich[None], floor[None], df, floor_weight)
             guarded = variance[0] > sandwich
@@ -88,7 +105,9 @@ class Estimates:
     def joint_df(self, constraints: Array, rank: int, terms: slice) -> tuple[float, float]:
         df = np.mean([weights.joint_df(constraints, rank) for weights in self.outcome_weights])
         clustered = self.outcome_weights[0].cluster is not None
-        return joint_guard(min(float(df), self.resid_df), clustered, earlier_stage=False)
+        df, weight = joint_guard(min(float(df), self.resid_df), clustered, earlier_stage=False)
+        tails = np.mean([joint_tail_df(split, constraints) for split in self.influence])
+        return min(df, float(tails)), weight
 
     def unpenalized(self) -> Estimates:
         return self
@@ -96,6 +115,13 @@ class Estimates:
     def without_rows(self) -> Estimates:
         """They are never saved, so there is nothing to leave out."""
         return self
+
+    def _tail_df(self, rows: Array) -> Array:
+        df = np.mean([tail_df(split, rows) for split in self.influence], axis=0)
+        if not self.keeps_resid_df:
+            return df
+        weight = fade(df, FULLY_GUARDED_DF, UNGUARDED_DF)
+        return 1 / (weight / df + (1 - weight) / self.resid_df)
 
 
 @dataclass

@@ -24,6 +24,6 @@ def average_effect(source: Source, number: int, alpha: float) -> pd.DataFrame:
             f"Stage {number}: some arms of {coder.treatment!r} are open together in only some "
             "imputed frames, so their effect cannot be pooled. Use each frame's own fit."
         )
-    contrasts = combined([effects.estimates() for effects in each]).contrasts()
+    contrasts = combined([effects.estimates().as_regression() for effects in each]).contrasts()
     index = pd.Index([f"{coder.arms[b]} - {coder.arms[a]}" for a, b in pairs], name="contrast")
     return contrast_table(BoundedDifferences.of(contrasts, source.study.spec.link), alpha, index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from itertools import combinations, compress
 from typing import TYPE_CHECKING
 
@@ -51,6 +52,8 @@ class RegimeValues:
         facts: ValueFacts,
         link: Link | None,
     ) -> None:
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"Two regimes are named {listing(repeated[:1])}. Rename one.")
         self.names, self.outcome, self._facts, self._link = names, facts.outcome, facts, link
         self._inference, self._shared_followers = inference, shared
 
@@ -163,7 +166,7 @@ class RegimeValues:
 
     @property
     def _index(self) -> pd.Index:
-        return pd.Index(self.names, name="regime")
+        return pd.Index(self.names, name="regime", tupleize_cols=False)
 
     def _count_to_compare(self) -> int:
         if len(self.names) < 2:

@@ -41,7 +41,8 @@ class Aims:
         for number in {self.averages[term] for term in terms if term in self.averages}:
             effects, arms = AverageEffects(strata, number), strata.design.coders[number - 1].arms
             names = [average_term(number, f"{arms[b]} - {arms[a]}") for a, b in effects.pairs]
-            answers.update(zip(names, effects.estimates().contrasts().with_interval(alpha).T))
+            contrasts = effects.estimates().as_regression().contrasts()
+            answers.update(zip(names, contrasts.with_interval(alpha).T))
         if of_regimes := [term for term in terms if term not in self.averages]:
             answers.update(self._of_regimes(of_regimes, strata, regimes, alpha))
         return answers

@@ -15,7 +15,7 @@ import pandas as pd
 from pqstats import fitting
 from pqstats.arrays import Array
 from pqstats.data.table import Table
-from pqstats.errors import DataError, DroppedRowsWarning, SolverError
+from pqstats.errors import DataError, DroppedRowsWarning, SolverError, listing
 from pqstats.estimation.stack import shape_of
 from pqstats.model import PQL
 from pqstats.options import Options
@@ -100,6 +100,8 @@ class Runner:
 
     def _meet_aims(self, model: PQL, strata: Strata | None, answers: list[Array]) -> list[str]:
         aims = self.generator.aims
+        if why := model.study.design.too_many_terms:
+            return [why] * len(answers)
         try:
             if strata is None or self._template is None:
                 strata = Strata(model.study.design, model.study.table, aims.by, [])
@@ -165,8 +167,13 @@ def _answers(result: Any, alpha: float) -> tuple[list[str], Array]:
         if result.model.study.spec.link is not None:
             values[:, 0] = result.value(alpha)
         return ["value", *result.model.exog_names], values.T
-    if isinstance(result, pd.DataFrame):
+    if isinstance(result, pd.DataFrame) and set(ANSWERS) <= set(result):
         return list(result.index), result[ANSWERS].to_numpy(float)
+    if not hasattr(result, "conf_int"):
+        raise ValueError(
+            f"A fit returned a {type(result).__name__}. Return results with params, bse and "
+            f"conf_int, or a frame with the columns {listing(ANSWERS)}, such as a table()."
+        )
     values = np.column_stack([result.params, result.bse, result.conf_int(alpha)])
     if not hasattr(result, "value"):
         return list(result.params.index), values

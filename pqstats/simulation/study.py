@@ -130,7 +130,10 @@ def _check_answers(answers: Array, failures: list[str], terms: list[str], where:
         raise DataError(f"Every data set failed{where}. The first: {failures[0]}")
     if unanswered.any():
         names = np.array(terms)[unanswered].tolist()
-        raise ValueError(f"No fit gave {listing(names)}. Name the truth as in the fits' params.")
+        raise ValueError(
+            f"No fit gave {listing(names)}. The truth's names must be those of the fits' params, "
+            "or of the rows that a function returns."
+        )
     if failures:
         fate = "count against the power" if where else "are left out"
         count = f"{len(failures):,} fits failed{where}"

@@ -184,3 +184,13 @@ def test_a_pooled_fit_without_its_frames_says_how_to_get_them(fits):
             with pytest.raises(DataError, match="pool them after loading"):
                 call()
     assert_allclose(pool(map(reloaded, fits)).embedded_regimes().table(), expected)
+
+
+def test_regimes_may_have_any_names_that_differ():
+    results = pql(data=smart(), **MODEL).fit()
+    values = results.regime_values({(1, 1): [1, 1], (1, -1): [1, -1]})
+    assert list(values.table().index) == list(values.cov_params()) == [(1, 1), (1, -1)]
+    assert list(values.contrasts((1, 1)).index) == ["(1, -1) - (1, 1)"]
+    assert "(1, -1)" in values.summary().as_text()
+    with pytest.raises(ValueError, match="Two regimes are named 'learned regime'"):
+        results.cross_fitted_value(against={"learned regime": [1, 1]})

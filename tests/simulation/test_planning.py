@@ -207,3 +207,16 @@ def test_a_design_that_makes_no_sense_is_refused(change, message):
     usual = dict(zip(["responders", "non_responders"], DESIGNS["non-responders"]))
     with pytest.raises(ValueError, match=message):
         Smart(**{"response": RESPONSE, **usual, **change})
+
+
+def test_a_trial_with_no_more_patients_than_terms_counts_as_failed():
+    with pytest.warns(UserWarning, match="fits failed at n = 10"):
+        study = run_study(USUAL, n=[10], reps=60, terms="stage 2: d - c")
+    row = study.table.iloc[0]
+    assert 0 < row.failed == 60 - row.reps
+
+
+def test_a_function_that_returns_no_table_is_told_what_to_return():
+    for fit in (lambda m, _: m.fit().embedded_regimes(), lambda _, data: data):
+        with pytest.raises(ValueError, match=r"returned a (RegimeValues|DataFrame)\. Return"):
+            run_study(USUAL, [fit], n=100, reps=2)
