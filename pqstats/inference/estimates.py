@@ -105,9 +105,9 @@ class Estimates:
     def joint_df(self, constraints: Array, rank: int, terms: slice) -> tuple[float, float]:
         df = np.mean([weights.joint_df(constraints, rank) for weights in self.outcome_weights])
         clustered = self.outcome_weights[0].cluster is not None
-        df, weight = joint_guard(min(float(df), self.resid_df), clustered, earlier_stage=False)
+        eta, weight = joint_guard(min(float(df), self.resid_df), clustered, earlier_stage=False)
         tails = np.mean([joint_tail_df(split, constraints) for split in self.influence])
-        return min(df, float(tails)), weight
+        return min(eta, float(tails)), weight
 
     def unpenalized(self) -> Estimates:
         return self
