@@ -89,6 +89,13 @@ class Spec:
         form = "min({}, {:.15g})" if self.survival.estimand == "rmst" else "I({} > {:.15g})"
         return form.format(name, self.survival.horizon)
 
+    def dropout_terms(self, number: int) -> list[str] | None:
+        """A stage's given terms for the logit of staying. A censored time has no such logit."""
+        terms = self.stages[number - 1].dropout
+        if terms is None or self.survival:
+            return None
+        return [":".join(term) for term in terms if term]
+
     @property
     def final_reward(self) -> Expression:
         assert self.stages[-1].reward is not None

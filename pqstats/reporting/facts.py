@@ -36,6 +36,7 @@ class StageFacts(NamedTuple):
     propensity_fitted: bool
     bias_reduced: bool
     overlap: Array | None  # per arm: least, median and greatest probability, effective n
+    dropout: list[str] | None  # the terms that the user gave the model of staying
     kept: dict[str, bool]  # under selection, for each tailoring term
 
 

@@ -45,6 +45,10 @@ def stage_lines(fit: FitFacts, stage: StageFacts) -> list[str]:
         terms = " + ".join(fit.censoring.terms[stage.number - 1])
         model = f"Cox model on {terms}," if terms else "Kaplan-Meier"
         lines.append(f"Censoring: {model} within the treatments so far")
+    if stage.dropout is not None and fit.n_dropped:
+        terms = " + ".join(stage.dropout)
+        model = f"{terms}, where known before the gap" if terms else "a constant"
+        lines.append(f"Dropout: logit of staying on {model}")
     if stage.bias_reduced:
         lines.append("Estimates: bias-reduced (Firth), as the outcome never varies in some group")
     clusters = f" over {fit.n_clusters:,} clusters" * bool(fit.n_clusters)

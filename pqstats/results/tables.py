@@ -114,5 +114,6 @@ def _stage_facts(spec: Spec, fit: Fit, number: int) -> StageFacts:
         propensity_fitted=bool(written.propensity),
         bias_reduced=bool(record.bias_reduced),
         overlap=record.overlap,
+        dropout=spec.dropout_terms(number),
         kept={":".join(term): is_kept for term, is_kept in kept.items()},
     )

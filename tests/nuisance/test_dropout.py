@@ -96,3 +96,14 @@ def test_the_remedy_for_a_gappy_predictor_works(frame):
         pql(data=frame, missing="ipw", dropout=f"~ {remedy}", **MODEL).fit(),
         pql(data=filled, missing="ipw", dropout="~ value + gap", **MODEL).fit(),
     )
+
+
+def test_the_summary_names_the_terms_of_staying(frame):
+    def lines(dropout):
+        text = pql(data=frame, missing="ipw", dropout=dropout, **MODEL).fit().summary().as_text()
+        return [line.strip() for line in text.splitlines() if "Dropout:" in line]
+
+    start = "Dropout: logit of staying on "
+    assert lines([None, "~ z + z:X1"]) == [start + "z + z:X1, where known before the gap"]
+    assert lines("~ 1") == [start + "a constant"] * 2
+    assert lines(None) == []

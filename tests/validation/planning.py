@@ -75,7 +75,7 @@ def rows(options):
 def main():
     options = arguments(__doc__, 4000).parse_args()
     header = ["randomised_again", "aim", "closed_form", "simulated", "se", "difference"]
-    report(FOLDER / "sample-sizes.csv", header, rows(options), options.save)
+    report(FOLDER / "sample-sizes.csv", header, rows(options), options.save, keys=2)
 
 
 if __name__ == "__main__":

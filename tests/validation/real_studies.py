@@ -271,7 +271,7 @@ def rows(options):
 def main():
     options = arguments(__doc__, reps=2000).parse_args()
     header = ["design", "n", "refused", "coverage", "joint_size", "largest_bias", "bias_in_sds"]
-    report(FOLDER / "real-studies.csv", header, rows(options), options.save)
+    report(FOLDER / "real-studies.csv", header, rows(options), options.save, keys=1)
 
 
 if __name__ == "__main__":

@@ -34,15 +34,19 @@ def print_frame(frame):
         print_row(row)
 
 
-def report(path, header, rows, save):
-    """Print `rows` as they come. With `save`, also write them to the CSV file at `path`."""
+def report(path, header, rows, save, keys=0):
+    """Print `rows` as they come. With `save`, also write them to the CSV file at `path`.
+
+    If the first `keys` columns name a row, the file keeps the rows that were not run again.
+    """
     print_header(header)
-    printed = []
+    old = pd.read_csv(path, dtype=str).to_numpy() if keys and path.exists() else []
+    saved = {tuple(row[:keys]): row for row in old}
     for row in rows:
         print_row(row)
-        printed.append(row)
+        saved[tuple(map(str, row[: keys or None]))] = row
         if save:
-            pd.DataFrame(printed, columns=header).to_csv(path, index=False)
+            pd.DataFrame(map(list, saved.values()), columns=header).to_csv(path, index=False)
 
 
 def lowest_coverage(table):

@@ -47,7 +47,7 @@ def main():
     run = Parallel(options.jobs, return_as="generator")
     rows = run(delayed(row)(*design, options.reps) for design in chosen)
     header = ["tailoring", *(f"effect_{effect}" for effect in EFFECTS)]
-    report(FOLDER / "support.csv", header, rows, options.save)
+    report(FOLDER / "support.csv", header, rows, options.save, keys=1)
 
 
 if __name__ == "__main__":

@@ -142,7 +142,7 @@ def main():
         "hybrid",
         "double",
     ]
-    report(FOLDER / "table1.csv", header, rows(options), options.save)
+    report(FOLDER / "table1.csv", header, rows(options), options.save, keys=2)
 
 
 if __name__ == "__main__":
