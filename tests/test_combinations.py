@@ -14,7 +14,9 @@ from tests.support import three_stages
 
 pytestmark = pytest.mark.filterwarnings("ignore::pqstats.DroppedRowsWarning")
 
-TOO_FEW = "nobody got|collinear|separation|[Nn]obody followed|No patient followed"
+TOO_FEW = (
+    "nobody got|nobody with a history|collinear|separation|[Nn]obody followed|No patient followed"
+)
 MODEL = st.fixed_dictionaries(
     {},
     optional={
@@ -39,7 +41,6 @@ FIT = st.fixed_dictionaries(
         "penalize_main": st.just(True),
     },
 )
-SELECT = st.fixed_dictionaries({"select": st.sampled_from([True, "cv"])})
 OUTCOMES = ["amount", "0/1", "binomial", "poisson", "rmst", "survival"]
 
 
@@ -64,20 +65,22 @@ def with_outcome(frame, outcome, rng):
     return frame, ["", "", "Surv(Y, seen)"], options | {"dropout": rng.choice([None, "~ X1"])}
 
 
-@settings(max_examples=45, phases=[Phase.generate])
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@settings(max_examples=7, phases=[Phase.generate])
 @given(
-    outcome=st.sampled_from(OUTCOMES),
     seed=st.integers(0, 10**6),
     n=st.sampled_from([60, 150, 1200]),
     traits=st.sets(st.sampled_from(["discrete", "dropout", "closed arm"])),
     model=MODEL,
-    fit=st.one_of(FIT, FIT, FIT, SELECT),
+    fit=FIT,
+    select=st.sampled_from([False] * 6 + [True, "cv"]),
 )
-def test_every_answer_is_finite_and_consistent(outcome, seed, n, traits, model, fit):
+def test_every_answer_is_finite_and_consistent(outcome, seed, n, traits, model, fit, select):
     frame, rng = three_stages(n, seed, "discrete" in traits), np.random.default_rng(seed + 1)
     frame = frame.assign(w=rng.choice([1, 3], n), site=rng.integers(8, size=n))
     frame, left, options = with_outcome(frame, outcome, rng)
-    model = model | options
+    # Selection takes the place of the penalty's options.
+    model, fit = model | options, {"select": select} if select else fit
     if "dropout" in traits:
         # Without either option, a patient who has R1 and no A3 might have had no choice.
         if "eligible" in model or "missing" in model:
