@@ -7,40 +7,49 @@ Biosciences 6).
 Where some group has no events there is no finite solution. The stage then takes Firth's (1993,
 Biometrika 80) bias-reduced one, which solves the same equations for the response
 
-    Y* = Y + h·(½ − μ) under the logit,   Y* = Y + h/2 under the log,
+    Y* = Y + u·h·(½ − μ) under the logit,   Y* = Y + u·h/2 under the log,
 
-where h is the leverage of a patient of weight 1. Earlier stages then take it too, since that
+where h is the leverage of a patient of average weight, and u is the size of one event: 1 for yes/no
+outcomes and counts, and less for proportions and rates. Earlier stages then take it too, since that
 group's pseudo-outcomes lie next to the edge of the link's range. A group whose mean pseudo-outcome
 lies so far past the edge that even this has no solution is taken to be at the edge.
 """
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array, dot, gram, matvec, transpose, vecmat
+from pqstats.arrays import ALL, Array, divide, dot, gram, matvec, transpose, vecmat
 from pqstats.errors import SolverError
 from pqstats.estimation.links import LOG, LOGIT, Link
 from pqstats.estimation.normal import NormalEquations
 from pqstats.estimation.policies import Policy
 from pqstats.estimation.stage_model import BiasReduction, Response, StageFit, StageModel
 
-# Newton's method has converged when no patient's η moves by more than this.
+# Newton's method has converged when no patient's η moves by more than this share of the largest.
 CONVERGED = 1e-10
 # Firth's equations converge only linearly, and seldom need a tenth of these steps.
 MAX_STEPS = 2000
-# A group's η has a variance of about 1 / its events. Past this, the solution is running away.
-RUNAWAY_VARIANCE = 1e4
-# Such a group's η moves by about 1 at every step, where a converging one's moves ever less.
+# The solution is running away once v(μ), averaged along a step, is this share of the overall v. A
+# covariate's outliers look the same for a while, so a larger share would mistake finite solutions.
+RUNAWAY_CURVATURE = 1e-11
+# A resample's ridge stops a runaway before that, once v is about ten times the ridge.
+RUNAWAY_RIDGES = 100
+# A runaway group's η moves by about 1 at every step, where a converging one's moves ever less.
 RUNAWAY_MOVE = 0.5
+# A group's η has a variance of about 1 / its events. Past this, a solution is finite in name only.
+LARGEST_VARIANCE = 1e4
+# Outliers hold less than this share of the patients, and of one coefficient's leverage.
+MOST_OUTLYING = 0.1
 # Firth's solution gives every group half an event. A fit under this many, even if all patients
 # shared it, is past the edge.
 FEWEST_EVENTS = 0.25
-# Keeps the information invertible where fitted values reach the edge of the range.
+# This share of the overall v keeps the information invertible at the edge of the range.
 SMALLEST_VARIANCE = 1e-14
-# The search starts from the mean response, kept this far inside the range.
+# The search starts from the mean response, kept this share of an event inside the range.
 START_MARGIN = 1e-3
 
 
@@ -49,9 +58,10 @@ class _Newton(NamedTuple):
 
     mean: Array  # (batch, rows): μ
     variance: Array  # v(μ)
-    leverage: Array  # h, or 0 without bias reduction
+    leverage: Array  # u·h, or 0 without bias reduction
     step: Array  # (batch, terms)
-    largest_move: Array  # (batch,): δ, the most that the step changes a patient's η
+    move: Array  # (batch,): δ, the largest change in a patient's η that could overshoot
+    has_converged: bool
     runs_away: Array  # (batch,)
 
 
@@ -63,60 +73,108 @@ class QuasiLikelihood(StageModel):
         link, prior = self.link, self.normal
         y = np.broadcast_to(response.values, prior.row_weight.shape)
         overall = dot(prior.row_weight, y) / prior.total
-        overall = np.clip(overall, START_MARGIN, link.highest - START_MARGIN)
-        start, ridge = self._constant(link.linear(overall)), prior.ridge * link.variance(overall)
+        margin = START_MARGIN * self._event_size
+        overall = np.clip(overall, margin, link.highest - margin)
+        start, typical = self._constant(link.linear(overall)), link.variance(overall)
         coef, is_reduced = start.copy(), np.zeros(len(start), dtype=bool) | response.bias_reduced
         for _ in range(MAX_STEPS):
-            newton = self._newton(coef, y, ridge, is_reduced)
-            if newton.largest_move.max() <= CONVERGED:
+            newton = self._newton(coef, y, typical, is_reduced)
+            if newton.has_converged:
                 break
             # A move of 1 + ln δ in place of δ > 1 cannot overshoot, as |dv/dη| ≤ v.
-            move = np.maximum(newton.largest_move, 1.0)
+            move = np.maximum(newton.move, 1.0)
             coef += newton.step * ((1 + np.log(move)) / move)[:, None]
+            restarts = newton.runs_away & ~is_reduced
             if is_reduced.any():
-                y = self._held_at_edge(y, newton, is_reduced)
-            runs_away = newton.runs_away & ~is_reduced
-            coef[runs_away], is_reduced = start[runs_away], is_reduced | runs_away
+                y, is_past = self._held_at_edge(y, newton, is_reduced)
+                # Firth's equations can have a second, far solution, near where the search has got.
+                restarts |= is_past
+            coef[restarts], is_reduced = start[restarts], is_reduced | restarts
         else:
             raise SolverError(
                 f"Stage {self.index}: the fit under the {link.name} link did not converge. Use "
                 "fewer terms, or merge levels in which the outcome seldom varies."
             )
-        normal = NormalEquations(self.trial, self.index, newton.variance, ridge)
+        normal = NormalEquations(self.trial, self.index, newton.variance, prior.ridge * typical)
         rotated = np.linalg.solve(transpose(normal.root), (coef + newton.step)[..., None])[..., 0]
         fit = QuasiLikelihoodFit(self, response, normal, rotated)
         if is_reduced.any():
             shift = y - response.values + newton.leverage * (0.5 - newton.mean / link.highest)
             added_variance = newton.leverage * (0.5 - newton.variance / link.highest)
+            added_variance *= self._event_size[:, None]
             fit.bias_reduction = BiasReduction(is_reduced, shift, added_variance)
         return fit
 
-    def _newton(self, coef: Array, y: Array, ridge: Array, is_reduced: Array) -> _Newton:
+    @cached_property
+    def _event_size(self) -> Array:
+        """u (batch,), from the study's total rewards Y, and at most 1.
+
+        It is ΣY²/ΣY under the log, and Var(Y)/v(mean Y) under the logit. So it is 1 for whole
+        numbers, and follows the unit of time of a small rate.
+        """
+        study = self.trial.study or self.trial
+        total = np.sum(list(study.rewards.values()), axis=0)
+        share = (dot(study.count, total) / study.count.sum(axis=1) / self.link.highest)[:, None]
+        weight = study.count * total
+        size = divide(dot(weight, total - share), dot(weight, 1 - share), 1.0)
+        return np.where(size > 0, np.minimum(size, 1.0), 1.0)
+
+    @cached_property
+    def _event_weight(self) -> Array:
+        """What one event adds to Σ w·Y (batch, 1). A resample's weights need not average 1."""
+        return (self._event_size * self.normal.total / np.maximum(self.normal.nobs, 1.0))[:, None]
+
+    def _newton(self, coef: Array, y: Array, typical: Array, is_reduced: Array) -> _Newton:
+        """The step from `coef`. `typical` (batch,) is v at the mean response."""
         x, link, weight = self.stage.x, self.link, self.normal.row_weight
-        mean = link.mean(vecmat(coef, x))
-        variance, leverage = np.maximum(link.variance(mean), SMALLEST_VARIANCE), np.zeros(())
+        linear, ridge = vecmat(coef, x), self.normal.ridge * typical
+        mean, leverage = link.mean(linear), np.zeros(())
+        variance = np.maximum(link.variance(mean), SMALLEST_VARIANCE * typical[:, None])
         information = gram(x, weight * variance) + ridge[:, None, None] * np.eye(x.shape[1])
         if is_reduced.any():
             leverage = np.einsum("bir,bir->br", np.linalg.inv(information) @ x, x)
-            leverage *= variance * is_reduced[:, None]
+            leverage *= variance * (is_reduced[:, None] * self._event_weight)
             y = y + leverage * (0.5 - mean / link.highest)
-            # Under the logit, Y* is as if each patient were seen 1 + h times.
+            # Under the logit, Y* is as if each patient were seen 1 + u·h times.
             information += gram(x, weight * variance * leverage / link.highest)
         score = vecmat(weight * (y - mean), transpose(x))
         if self.fallback is not None:
             score -= ridge[:, None] * (coef - self.fallback)
         step = np.linalg.solve(information, score[..., None])[..., 0]
-        move = np.abs(vecmat(step, x) * (weight > 0)).max(axis=1)
-        # Some patient's η has a variance of at least move² / (step'·G·step).
-        runs_away = (move > RUNAWAY_MOVE) & (move**2 > RUNAWAY_VARIANCE * dot(step, score))
-        return _Newton(mean, variance, leverage, step, move, runs_away)
+        change = vecmat(step, x) * (weight > 0)
+        move = np.abs(change).max(axis=1)
+        has_converged = bool((move <= CONVERGED * np.abs(linear).max(axis=1, initial=1.0)).all())
+        runs_away = move > RUNAWAY_MOVE
+        if runs_away.any():
+            flat = RUNAWAY_CURVATURE * typical + RUNAWAY_RIDGES * ridge
+            runs_away &= dot(step, score) < flat * dot(weight * change, change)
+            # A change that lowers v(μ) cannot overshoot, unless it changes Y* too.
+            inward = np.where(mean < link.highest / 2, change, -change).max(axis=1)
+            move = np.where(is_reduced, move, inward)
+        if has_converged and (variance < typical[:, None] / LARGEST_VARIANCE).any():
+            runs_away = self._is_barely_finite(information, mean) & ~is_reduced
+            has_converged = not runs_away.any()
+        return _Newton(mean, variance, leverage, step, move, has_converged, runs_away)
 
-    def _held_at_edge(self, y: Array, newton: _Newton, is_reduced: Array) -> Array:
-        """`y`, with a group that is running past the edge of the range put at the edge."""
+    def _is_barely_finite(self, information: Array, mean: Array) -> Array:
+        """Whether η has a huge variance (batch,), in more than a covariate's outliers.
+
+        Those are few, and have next to no leverage.
+        """
+        x, weight = self.stage.x, self.normal.row_weight
+        spread = np.einsum("bir,bir->br", np.linalg.inv(information) @ x, x)
+        is_huge = spread * self._event_weight > LARGEST_VARIANCE
+        leverage = dot(weight * is_huge, self.link.variance(mean) * spread)
+        share = dot(weight, is_huge) / self.normal.total
+        return np.maximum(leverage, share) > MOST_OUTLYING
+
+    def _held_at_edge(self, y: Array, newton: _Newton, is_reduced: Array) -> tuple[Array, Array]:
+        """`y` with any group that is running past the edge put at the edge, and where (batch,)."""
         highest, is_counted = self.link.highest, self.normal.row_weight > 0
-        at_edge = is_counted & (newton.variance * self.normal.total[:, None] < FEWEST_EVENTS)
+        events = newton.variance * self.normal.total[:, None] / self._event_weight
+        at_edge = is_counted & (events < FEWEST_EVENTS)
         is_past = (at_edge & ((y < 0) | (y > highest))).any(axis=1) & is_reduced
-        return np.where(at_edge & is_past[:, None], newton.mean > highest / 2, y)
+        return np.where(at_edge & is_past[:, None], newton.mean > highest / 2, y), is_past
 
     def _constant(self, linear: Array) -> Array:
         """The coefficients (batch, terms) that come nearest to giving everyone this η."""

@@ -132,6 +132,45 @@ def test_a_cell_with_no_events_gets_half_an_event(family):
     assert "bias-reduced" in str(results.summary())
 
 
+def test_a_rate_with_no_events_gets_half_an_event_in_any_unit_of_time():
+    frame = simulated("binomial", 400, discrete=True)
+    frame.loc[(frame.X3 == 1) & (frame.A3 == 1), "Y"] = 0
+    counts = pql("Y ~ 1", "A3 ~ X3", frame, family="poisson").fit()
+    for days in (365, 1e6):
+        rates = pql("Y ~ 1", "A3 ~ X3", frame.assign(Y=frame.Y / days), family="poisson").fit()
+        assert_allclose(rates.predict() * days, counts.predict(), rtol=1e-6)
+        assert_allclose(rates.effects().iloc[:, :4], counts.effects().iloc[:, :4], atol=1e-6)
+
+
+@each_family
+def test_a_skewed_covariate_is_not_taken_for_separation(family):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"load": rng.lognormal(0, 3, 300), "A": rng.choice([-1, 1], 300)})
+    frame["Y"] = 1 * (rng.random(300) < expit(0.5 - 0.5 * frame.load))
+    ours = pql("Y ~ load", "A ~ 1", frame, family=family).fit("hard-max")
+    # statsmodels' own search fails on such loads, so the score equations are the check.
+    x = np.c_[np.ones(300), frame.load, frame.A]
+    mean = (expit if family == "binomial" else np.exp)(x @ ours.params)
+    assert_allclose((frame.Y - mean) @ x, 0, atol=1e-8)
+
+
+def test_a_solution_that_is_barely_finite_is_bias_reduced():
+    frame = simulated("binomial", discrete=True)
+    frame["Y"] = frame.Y.mask((frame.X3 == 1) & (frame.A3 == 1), 1e-9)
+    results = pql("Y ~ 1", "A3 ~ X3", frame, family="binomial").fit()
+    assert np.abs(results.params).max() < 2
+    assert "bias-reduced" in str(results.summary())
+
+
+def test_a_weighted_resample_with_no_events_in_a_cell_equals_a_refit():
+    frame = simulated("binomial", 200, discrete=True)
+    frame.loc[(frame.X3 == 1) & (frame.A3 == 1), "Y"] = 0
+    model = {"formula": "Y ~ 1", "treat": "A3 ~ X3", "family": "binomial", "weights": "w"}
+    draws = pql(data=frame, **model).fit("hard-max").bootstrap(reps=3).draws.to_numpy()
+    for rows, params in zip(np.random.default_rng([0, 0]).integers(200, size=(3, 200)), draws):
+        assert_allclose(params, pql(data=frame.take(rows), **model).fit("hard-max").params)
+
+
 @pytest.mark.parametrize("main", ["X1 * A1", "1"])
 @pytest.mark.parametrize("discrete", [False, True])
 def test_a_pseudo_outcome_past_the_range_gives_a_finite_answer(main, discrete):

@@ -147,8 +147,6 @@ def test_a_resample_repeats_the_selection(options, family):
     study = recurse(design.stage_models(), estimator)
     models = study.resampled_models(resample_patients(design.trial, draws), keep_effects=True)
     refit = two_stages(drawn.reset_index(drop=True), **options).fit(select=True)
-    # Bias reduction depends on the weights' scale, which a resample does not set back to 1.
-    assert not any(stage.bias_reduced for stage in refit.record.stages)
     assert_allclose(
         recurse(models, estimator).params[:, 1:], [results.params, refit.params], atol=1e-7
     )
