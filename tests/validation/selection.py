@@ -233,9 +233,7 @@ def timing_row(n, p, repeats):
 
 
 def main():
-    parser = arguments(__doc__, reps=1000)
-    parser.add_argument("--save", action="store_true", help="write the rows to docs/validation")
-    options = parser.parse_args()
+    options = arguments(__doc__, reps=1000).parse_args()
     run, reps = Parallel(options.jobs), options.reps
     parts = {
         "trials": lambda: shared_rows(min(reps, shared.REPS), run),
