@@ -44,6 +44,10 @@ RUNAWAY_MOVE = 0.5
 LARGEST_VARIANCE = 1e4
 # Outliers hold less than this share of the patients, and of one coefficient's leverage.
 MOST_OUTLYING = 0.1
+# An outlier has this many times the mean leverage of least squares.
+OUTLIER_LEVERAGE = 10
+# A search that has not come back from a runaway in this many steps begins afresh.
+RETURN_STEPS = 500
 # Firth's solution gives every group half an event. A fit under this many, even if all patients
 # shared it, is past the edge.
 FEWEST_EVENTS = 0.25
@@ -76,20 +80,27 @@ class QuasiLikelihood(StageModel):
         margin = START_MARGIN * self._event_size
         overall = np.clip(overall, margin, link.highest - margin)
         start, typical = self._constant(link.linear(overall)), link.variance(overall)
-        coef, is_reduced = start.copy(), np.zeros(len(start), dtype=bool) | response.bias_reduced
+        coef, is_reduced = start.copy(), np.zeros(len(start), dtype=bool)
+        if np.any(response.bias_reduced):
+            is_reduced |= response.bias_reduced & ~self._has_outliers
+        reduced_steps = np.zeros(len(start), dtype=int)
         for _ in range(MAX_STEPS):
             newton = self._newton(coef, y, typical, is_reduced)
             if newton.has_converged:
-                break
+                if not (response.bias_reduced & ~is_reduced).any():
+                    break
+                is_reduced |= response.bias_reduced
             # A move of 1 + ln δ in place of δ > 1 cannot overshoot, as |dv/dη| ≤ v.
             move = np.maximum(newton.move, 1.0)
             coef += newton.step * ((1 + np.log(move)) / move)[:, None]
-            restarts = newton.runs_away & ~is_reduced
-            if is_reduced.any():
-                y, is_past = self._held_at_edge(y, newton, is_reduced)
-                # Firth's equations can have a second, far solution, near where the search has got.
-                restarts |= is_past
-            coef[restarts], is_reduced = start[restarts], is_reduced | restarts
+            runs_away = newton.runs_away & ~is_reduced
+            if is_reduced.any() or runs_away.any():
+                held, restarts = self._held_at_edge(y, newton, is_reduced | runs_away)
+                y = np.where(is_reduced[:, None], held, y)
+                reduced_steps += is_reduced
+                is_lost = (reduced_steps == RETURN_STEPS) & (newton.move > RUNAWAY_MOVE)
+                restarts |= np.where(self._has_outliers, is_lost, runs_away)
+                coef[restarts], is_reduced = start[restarts], is_reduced | runs_away
         else:
             raise SolverError(
                 f"Stage {self.index}: the fit under the {link.name} link did not converge. Use "
@@ -104,6 +115,17 @@ class QuasiLikelihood(StageModel):
             added_variance *= self._event_size[:, None]
             fit.bias_reduction = BiasReduction(is_reduced, shift, added_variance)
         return fit
+
+    @cached_property
+    def _has_outliers(self) -> Array:
+        """Whether some patient's covariates lie far from the rest (batch,).
+
+        Firth's equations can have several solutions, so their search begins afresh. But an outlier
+        makes a false one there, with a slope near 0. Then it goes on from the unreduced search.
+        """
+        x, is_counted = self.stage.x, self.normal.row_weight > 0
+        distance = np.einsum("bir,bir->br", x, x) * is_counted
+        return distance.max(axis=1) * self.normal.total > OUTLIER_LEVERAGE * x.shape[1]
 
     @cached_property
     def _event_size(self) -> Array:

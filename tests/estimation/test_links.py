@@ -154,6 +154,21 @@ def test_a_skewed_covariate_is_not_taken_for_separation(family):
     assert_allclose((frame.Y - mean) @ x, 0, atol=1e-8)
 
 
+def test_bias_reduction_keeps_the_slope_of_a_skewed_covariate():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.choice([-1, 1], (600, 3)), columns=["b", "A1", "A2"])
+    frame["load"] = np.append(rng.lognormal(0, 1, 599), 1e4)
+    has_events = (frame.b < 0) | (frame.A2 < 0)
+    frame["Y"] = 1 * (has_events & (rng.random(600) < expit(1 - frame.load)))
+    model = pql(["~ load", "Y ~ load"], ["A1 ~ 1", "A2 ~ b"], frame, family="binomial")
+    ours = model.fit("hard-max")
+    glm = smf.glm(
+        "Y ~ load + b + A2", frame[has_events & (frame.load < 20)], family=FAMILIES["binomial"]
+    )
+    assert ours.params["stage2.load"] == pytest.approx(glm.fit().params.load, rel=0.05)
+    assert ours.params["stage1.load"] < -0.5
+
+
 def test_a_solution_that_is_barely_finite_is_bias_reduced():
     frame = simulated("binomial", discrete=True)
     frame["Y"] = frame.Y.mask((frame.X3 == 1) & (frame.A3 == 1), 1e-9)
