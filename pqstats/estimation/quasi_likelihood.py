@@ -77,7 +77,10 @@ class QuasiLikelihood(StageModel):
         link, prior = self.link, self.normal
         y = np.broadcast_to(response.values, prior.row_weight.shape)
         overall = dot(prior.row_weight, y) / prior.total
-        margin = START_MARGIN * self._event_size
+        size = self._event_size(response)
+        # What one event adds to Σ w·Y (batch, 1). A resample's weights need not average 1.
+        event = (size * prior.total / np.maximum(prior.nobs, 1.0))[:, None]
+        margin = START_MARGIN * size
         overall = np.clip(overall, margin, link.highest - margin)
         start, typical = self._constant(link.linear(overall)), link.variance(overall)
         coef, is_reduced = start.copy(), np.zeros(len(start), dtype=bool)
@@ -85,7 +88,7 @@ class QuasiLikelihood(StageModel):
             is_reduced |= response.bias_reduced & ~self._has_outliers
         reduced_steps = np.zeros(len(start), dtype=int)
         for _ in range(MAX_STEPS):
-            newton = self._newton(coef, y, typical, is_reduced)
+            newton = self._newton(coef, y, typical, event, is_reduced)
             if newton.has_converged:
                 if not (response.bias_reduced & ~is_reduced).any():
                     break
@@ -95,7 +98,7 @@ class QuasiLikelihood(StageModel):
             coef += newton.step * ((1 + np.log(move)) / move)[:, None]
             runs_away = newton.runs_away & ~is_reduced
             if is_reduced.any() or runs_away.any():
-                held, restarts = self._held_at_edge(y, newton, is_reduced | runs_away)
+                held, restarts = self._held_at_edge(y, newton, event, is_reduced | runs_away)
                 y = np.where(is_reduced[:, None], held, y)
                 reduced_steps += is_reduced
                 is_lost = (reduced_steps == RETURN_STEPS) & (newton.move > RUNAWAY_MOVE)
@@ -112,7 +115,7 @@ class QuasiLikelihood(StageModel):
         if is_reduced.any():
             shift = y - response.values + newton.leverage * (0.5 - newton.mean / link.highest)
             added_variance = newton.leverage * (0.5 - newton.variance / link.highest)
-            added_variance *= self._event_size[:, None]
+            added_variance *= size[:, None]
             fit.bias_reduction = BiasReduction(is_reduced, shift, added_variance)
         return fit
 
@@ -127,26 +130,22 @@ class QuasiLikelihood(StageModel):
         distance = np.einsum("bir,bir->br", x, x) * is_counted
         return distance.max(axis=1) * self.normal.total > OUTLIER_LEVERAGE * x.shape[1]
 
-    @cached_property
-    def _event_size(self) -> Array:
-        """u (batch,), from the study's total rewards Y, and at most 1.
+    def _event_size(self, response: Response) -> Array:
+        """u (batch,), at most 1, from the study's total rewards Y or, if it has none, the response.
 
         It is ΣY²/ΣY under the log, and Var(Y)/v(mean Y) under the logit. So it is 1 for whole
         numbers, and follows the unit of time of a small rate.
         """
         study = self.trial.study or self.trial
-        total = np.sum(list(study.rewards.values()), axis=0)
+        total = np.sum([*study.rewards.values()] or [response.values], axis=0)
         share = (dot(study.count, total) / study.count.sum(axis=1) / self.link.highest)[:, None]
         weight = study.count * total
         size = divide(dot(weight, total - share), dot(weight, 1 - share), 1.0)
         return np.where(size > 0, np.minimum(size, 1.0), 1.0)
 
-    @cached_property
-    def _event_weight(self) -> Array:
-        """What one event adds to Σ w·Y (batch, 1). A resample's weights need not average 1."""
-        return (self._event_size * self.normal.total / np.maximum(self.normal.nobs, 1.0))[:, None]
-
-    def _newton(self, coef: Array, y: Array, typical: Array, is_reduced: Array) -> _Newton:
+    def _newton(
+        self, coef: Array, y: Array, typical: Array, event: Array, is_reduced: Array
+    ) -> _Newton:
         """The step from `coef`. `typical` (batch,) is v at the mean response."""
         x, link, weight = self.stage.x, self.link, self.normal.row_weight
         linear, ridge = vecmat(coef, x), self.normal.ridge * typical
@@ -155,7 +154,7 @@ class QuasiLikelihood(StageModel):
         information = gram(x, weight * variance) + ridge[:, None, None] * np.eye(x.shape[1])
         if is_reduced.any():
             leverage = np.einsum("bir,bir->br", np.linalg.inv(information) @ x, x)
-            leverage *= variance * (is_reduced[:, None] * self._event_weight)
+            leverage *= variance * (is_reduced[:, None] * event)
             y = y + leverage * (0.5 - mean / link.highest)
             # Under the logit, Y* is as if each patient were seen 1 + u·h times.
             information += gram(x, weight * variance * leverage / link.highest)
@@ -174,26 +173,28 @@ class QuasiLikelihood(StageModel):
             inward = np.where(mean < link.highest / 2, change, -change).max(axis=1)
             move = np.where(is_reduced, move, inward)
         if has_converged and (variance < typical[:, None] / LARGEST_VARIANCE).any():
-            runs_away = self._is_barely_finite(information, mean) & ~is_reduced
+            runs_away = self._is_barely_finite(information, mean, event) & ~is_reduced
             has_converged = not runs_away.any()
         return _Newton(mean, variance, leverage, step, move, has_converged, runs_away)
 
-    def _is_barely_finite(self, information: Array, mean: Array) -> Array:
+    def _is_barely_finite(self, information: Array, mean: Array, event: Array) -> Array:
         """Whether η has a huge variance (batch,), in more than a covariate's outliers.
 
         Those are few, and have next to no leverage.
         """
         x, weight = self.stage.x, self.normal.row_weight
         spread = np.einsum("bir,bir->br", np.linalg.inv(information) @ x, x)
-        is_huge = spread * self._event_weight > LARGEST_VARIANCE
+        is_huge = spread * event > LARGEST_VARIANCE
         leverage = dot(weight * is_huge, self.link.variance(mean) * spread)
         share = dot(weight, is_huge) / self.normal.total
         return np.maximum(leverage, share) > MOST_OUTLYING
 
-    def _held_at_edge(self, y: Array, newton: _Newton, is_reduced: Array) -> tuple[Array, Array]:
+    def _held_at_edge(
+        self, y: Array, newton: _Newton, event: Array, is_reduced: Array
+    ) -> tuple[Array, Array]:
         """`y` with any group that is running past the edge put at the edge, and where (batch,)."""
         highest, is_counted = self.link.highest, self.normal.row_weight > 0
-        events = newton.variance * self.normal.total[:, None] / self._event_weight
+        events = newton.variance * self.normal.total[:, None] / event
         at_edge = is_counted & (events < FEWEST_EVENTS)
         is_past = (at_edge & ((y < 0) | (y > highest))).any(axis=1) & is_reduced
         return np.where(at_edge & is_past[:, None], newton.mean > highest / 2, y), is_past
