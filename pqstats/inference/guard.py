@@ -10,8 +10,12 @@ if the noise were constant (the floor), and L its sandwich with extra weight on 
     SE² = max(S + v·max((1 + 1/ν)·F - S, 0), (1 + e)·S),
     1/df = w/ν + (1 - w)/(residual df), with df at most the residual df.
 
-An ordinary contrast has w = v = e = 0, and keeps S and the residual df. The constants were set by
-simulation: see "The small-sample guard" in docs/mathematics.md.
+Where later arms nearly tie, a contrast has a bias allowance B, and SE² is also at least
+
+    S + clip(1000·B/√S, 0, 1)·min(F - S, 4·F/√ν).
+
+An ordinary contrast has B = w = v = e = 0, and keeps S and the residual df. The constants were
+set by simulation: see "The default interval" in docs/mathematics.md.
 """
 
 from __future__ import annotations
@@ -35,6 +39,10 @@ LEVERAGE_DF = 10.0
 LEVERAGE_MULTIPLE = 4.0
 # One patient with a leverage near 1 makes L/S huge. Widening past this added no coverage.
 LARGEST_LEVERAGE_EXCESS = 0.5
+# An allowance of this many SEs means that some later arms lie within about three SEs of a tie.
+NEAR_TIE = 0.001
+# With skewed noise, choosing an arm lowers S by up to about this times F/√ν.
+SELECTION_DROP = 4.0
 # A joint test's guard fades between these η. Above them, Hotelling's correction keeps the size.
 JOINT_FULLY_GUARDED_DF, JOINT_UNGUARDED_DF = 15.0, 25.0
 # One tiny group can dominate a test of many terms and hardly lower η. The combination that is
@@ -76,6 +84,19 @@ def guard(
         )
     df = resid_df / (1 + weight * np.maximum(resid_df * inverse_df - 1, 0.0))
     return variance, df, (variance[0] > sandwich[0]) | (df < resid_df)
+
+
+def variance_near_ties(
+    sandwich: Array, floor: Array, satterthwaite_df: Array, allowance: Array
+) -> Array:
+    """The least variance (parts, contrasts) for contrasts that rest on a choice among close arms.
+
+    Where the bad outcomes have the long tail, the arm that missed them by luck looks best and also
+    looks least noisy. The floor pools the noise over the arms, so it does not fall as far.
+    """
+    weight = np.minimum(divide(allowance, NEAR_TIE * np.sqrt(sandwich[0])), 1.0)
+    drop = np.minimum(floor - sandwich, SELECTION_DROP * floor / np.sqrt(satterthwaite_df))
+    return sandwich + weight * drop
 
 
 def joint_guard(df: float, clustered: bool, earlier_stage: bool | np.bool_) -> tuple[float, float]:

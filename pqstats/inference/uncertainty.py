@@ -16,7 +16,7 @@ from typing import Protocol
 import numpy as np
 
 from pqstats.arrays import Array, divide, quadratic
-from pqstats.inference.guard import guard, joint_guard, joint_variance
+from pqstats.inference.guard import guard, joint_guard, joint_variance, variance_near_ties
 from pqstats.inference.intervals import Contrasts
 from pqstats.inference.satterthwaite import OutcomeWeights, approximate_joint_df
 
@@ -118,15 +118,17 @@ class Uncertainty:
         parts = slice(self.hard_max, None)
         floor = quadratic(basis, self.floor[parts, terms, terms], contrasts)
         contrast_df = self.coef_df[terms] if is_each else self._contrast_df(contrasts, terms)
+        below, above = self._allowance(contrasts, terms)
         if floor_weight is None:
             leveraged = None
             if self.leveraged is not None:
                 leveraged = quadratic(basis, self.leveraged[terms, terms], contrasts)
             variance, df, guarded = guard(sandwich[parts], floor, contrast_df, df, leveraged)
+            least = variance_near_ties(sandwich[parts], floor, contrast_df, below + above)
+            variance = np.maximum(variance, least)
         else:
             variance = joint_variance(sandwich[parts], floor, contrast_df, floor_weight)
             guarded = variance[0] > sandwich[self.hard_max]
-        below, above = self._allowance(contrasts, terms)
         return Contrasts(
             estimates[0], bse, estimates[parts], np.sqrt(variance), df[None], below, above, guarded
         )

@@ -1,11 +1,12 @@
 """Slices of the validation runs."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import pqstats
-from pqstats.inference import bias
+from pqstats.inference import bias, guard
 from pqstats.simulation import run_study
 from tests.validation import coverage, figures, real_studies, report
 from tests.validation.designs import DESIGNS
@@ -47,6 +48,22 @@ def test_the_manual_shows_the_saved_rows(capsys, monkeypatch):
     tables = capsys.readouterr().out.strip().split("\n\n")
     manual = report.FOLDER.with_suffix(".md").read_text(encoding="utf-8")
     assert len(tables) == 4 and all(table in manual for table in tables)
+
+
+def test_the_value_is_covered_when_bad_outcomes_have_the_long_tail(monkeypatch):
+    def sample(n, rng):
+        # Most patients reach a ceiling, as with survival up to a horizon.
+        return pd.DataFrame({"A": rng.choice([-1, 1], n), "y": rng.exponential(3, n).clip(max=1)})
+
+    def covered():
+        truth, model = {"value": 3 * (1 - np.exp(-1 / 3))}, {"formula": "y ~ 1", "treat": "A ~ 1"}
+        scenario = pqstats.simulation.Scenario(sample, truth, model)
+        return run_study(scenario, n=150, reps=600, progress=False).table.coverage.item()
+
+    default = covered()
+    assert default >= least_coverage(600, 1)
+    monkeypatch.setattr(guard, "SELECTION_DROP", 0.0)
+    assert covered() < default - 0.02
 
 
 def test_coverage_with_ten_variables_needs_the_bias_allowance(monkeypatch):

@@ -12,6 +12,7 @@ from tests.validation.generators import (
     Noisier,
     StageModel,
     binary,
+    left_skewed,
     log_normal,
     normal,
     skewed,
@@ -146,6 +147,14 @@ def heavy_tailed_designs():
         yield name, n, Continuous(count, *small, law=law, noise=noise)
 
 
+def long_lower_tail_designs():
+    """The arm that looks best also looks least noisy."""
+    simple = [StageModel("1", "A1", "1"), StageModel("A1", "A2", "1")]
+    yield "no effect, no tailoring", 150, two_stage(both(0), stages=simple, noise=left_skewed)
+    yield "no effect", 150, two_stage(both(0), noise=left_skewed)
+    yield "0/1 outcome near 0.85", 200, two_stage("0.85 + " + one(0.02), noise=binary)
+
+
 def random_designs():
     """Drawn after the interval's constants were fixed, and never used to change them."""
     rng = np.random.default_rng(2015)
@@ -200,5 +209,6 @@ FAMILIES = {
     "continuous": continuous_designs,
     "heavy-tailed": heavy_tailed_designs,
     "random": random_designs,
+    "lower tail": long_lower_tail_designs,
 }
 DESIGNS = [Design(family, *row) for family, rows in FAMILIES.items() for row in rows()]

@@ -17,6 +17,10 @@ def skewed(mean, frame, rng):
     return mean + rng.exponential(size=len(mean)) - 1
 
 
+def left_skewed(mean, frame, rng):
+    return 2 * mean - skewed(mean, frame, rng)
+
+
 def binary(mean, frame, rng):
     return (rng.random(len(mean)) < mean).astype(float)
 
