@@ -80,9 +80,13 @@ def lowest_point(errors: Array) -> int:
 class Folds:
     """Repeated five-fold splits of one stage. `fit` is the batch of unpenalized training fits."""
 
-    def __init__(self, study: StageFit, seed: int, most_splits: int = MOST_SPLITS) -> None:
+    def __init__(
+        self, study: StageFit, seed: int, most_splits: int = MOST_SPLITS, unit: Array | None = None
+    ) -> None:
+        """`unit` (patients,) numbers the sampled units, if not as the trial does."""
         trial, stage = study.trial, study.stage
-        unit, used = trial.units(), trial.on_patients(stage.eligible[0])
+        unit = trial.units() if unit is None else unit
+        used = trial.on_patients(stage.eligible[0])
         folds = min(FOLDS, int(np.count_nonzero(np.bincount(unit, used))))
         if folds < 2:
             raise DataError(

@@ -163,14 +163,38 @@ def test_stacked_studies_give_their_own_fits():
         assert (other.stages[1].kept == one.stages[1].kept).all()
 
 
+@pytest.mark.parametrize(
+    "n, p, options",
+    [
+        (200, 4, {"family": "binomial", "weights": "w"}),
+        (200, 4, {"groups": "site"}),
+        (200, 4, {"missing": "ipw"}),
+        (900, 3, {}),  # equal rows are merged
+        (40, 25, {}),  # more terms than rows
+    ],
+)
+def test_cross_validation_ignores_the_order_of_rows(n, p, options):
+    data = trial(n, p)
+    data[[*data.filter(like="x"), "y"]] = (data.filter(regex="x|y") > 0).astype(float)
+    if "missing" in options:
+        data.loc[::7, "y"] = np.nan
+    first, second = (
+        two_stages(rows, **options).fit(select="cv")
+        for rows in (data, data.sample(frac=1, random_state=0))
+    )
+    for one, other in zip(first.record.stages, second.record.stages):
+        assert_allclose(other.cv_curve, one.cv_curve, rtol=1e-7)
+    assert_allclose(second.params, first.params, atol=1e-7)
+
+
 @pytest.mark.parametrize("n, p", [(600, 4), (600, 300)])
 def test_cross_validation_scores_the_rule_on_held_out_patients(n, p):
     data = trial(n, p)
     results = one_stage(data).fit(select="cv", seed=3)
     rng, x = np.random.default_rng([3, 1]), by_hand(data, "A", data.y)[1]
-    errors = []
+    errors, rank = [], data.y.argsort().argsort().to_numpy()
     for _ in range(4):
-        fold = draw_folds(np.arange(n), np.ones(n), 5, rng)
+        fold = draw_folds(rank, np.ones(n), 5, rng)
         for out in (fold == k for k in range(5)):
             params = by_hand(data[~out], "A", data.y[~out])[0].fit(results.lam).params
             errors.extend(data.y[out] - params @ x[:, out])

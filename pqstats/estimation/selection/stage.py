@@ -20,6 +20,7 @@ import numpy as np
 from pqstats.arrays import Array, divide, sum_by
 from pqstats.estimation.links import Link
 from pqstats.estimation.selection.noise import Clustered, Independent, Noise, Weighted
+from pqstats.estimation.selection.order import ranked_units
 from pqstats.estimation.selection.path import CV_MULTIPLIERS, fit_path
 from pqstats.estimation.selection.rule import TermPenalty, choose_penalty
 from pqstats.estimation.selection.subspaces import Subspaces
@@ -61,7 +62,7 @@ def selection_curve(fit: StageFit, terms: Terms, seed: int) -> Array:
 
     The rule is applied afresh to each training fold.
     """
-    folds = Folds(fit, seed, MOST_SPLITS)
+    folds = Folds(fit, seed, MOST_SPLITS, ranked_units(fit))
     paths = (
         fit_path(term_penalty(folds.fit, terms, member), CV_MULTIPLIERS)
         for member in range(len(folds.fit.coef))
