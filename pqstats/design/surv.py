@@ -80,7 +80,8 @@ def _check_order(spec: Spec, stage: StageSpec, later_starts: list[Any]) -> None:
     ending = [x.columns[0] for x in spec.stages[-1].outcomes if len(set(x.columns)) == 1]
     for name in {*stage.covariates, *stage.dropout_columns}.intersection(ending):
         raise DataError(f"it uses {name!r}, which is part of the outcome. Remove the term.")
-    for name in set(stage.covariates).intersection(later_starts):
+    used = stage.covariates + (stage.eligible.columns if stage.eligible else [])
+    for name in set(used).intersection(later_starts):
         raise DataError(f"it uses {name!r}, the time of a later decision. Remove the term.")
 
 
@@ -92,7 +93,10 @@ def _reaching(spec: Spec, stage: StageSpec, start: Any, horizon: float, table: T
     time, treatment = spec.final_reward, quoted(stage.treatment)
     if isinstance(start, str):
         name = quoted(start)
-        unfinished = "".join(f" or {quoted(column)}.isna()" for column in time.required)
+        unfinished = "".join(
+            " or " + " and ".join(f"{quoted(column)}.isna()" for column in group)
+            for group in ([[x] for x in time.columns] if time.needs is None else time.needs)
+        )
         code = f"({name}.notna(){unfinished}) and {name} < {min(horizon, sys.float_info.max)!r}"
         text = f"{start.strip('<>')} < {horizon:.15g}"
     elif start < horizon:

@@ -52,7 +52,8 @@ def fit_censoring(
     arm = np.array([spread(stage.arms.values, stage.rows.mask[rows.mask], -1) for stage in data])
     start = np.where(arm >= 0, times.start.compress(rows.mask, axis=1), np.nan)
     start[0] = 0.0
-    follow_up = FollowUp(times.time[rows.mask], times.event[rows.mask] == 1, start, arm)
+    event, left_first = times.event[rows.mask] == 1, times.left_first[rows.mask]
+    follow_up = FollowUp(times.time[rows.mask], event, start, arm, left_first)
     if math.isinf(horizon):
         largest = follow_up.largest_horizon(follow_up.time.max())
         raise DataError(

@@ -91,7 +91,12 @@ class Censoring:
                 goes_on[rows],
                 self.weight[rows],
             )
-            sets = RiskSets(entry, exit[rows], lost[rows] & ~continues, self._histories[k][rows])
+            censored, until = lost[rows] & ~continues, exit[rows]
+            if follow_up.left_first is not None and follow_up.left_first.any():
+                # Ties then run: events, those who left first, decisions, other censorings.
+                is_later = continues | (censored & ~follow_up.left_first[rows])
+                until = np.where(is_later, np.nextafter(until, np.inf), until)
+            sets = RiskSets(entry, until, censored, self._histories[k][rows])
             log_risk, x = np.zeros(len(rows)), terms[k] if terms else None
             if x is not None:
                 with located(f"Stage {k + 1}"):

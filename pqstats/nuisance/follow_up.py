@@ -27,12 +27,15 @@ class FollowUp:
         Each decision's time: 0 at the first stage, and NaN where it was skipped or never reached.
     arm : (stages, patients)
         The arm given, from 0, or −1 for a patient who had no choice.
+    left_first : (patients,), optional
+        True where a censoring came before the decisions made at the same time, and not after.
     """
 
     time: Array
     event: Array
     start: Array
     arm: Array
+    left_first: Array | None = None
 
     def reached(self, horizon: float) -> Array:
         """Whether each decision came before the horizon (stages, patients)."""

@@ -17,12 +17,16 @@ from pqstats.errors import DataError, listing
 
 
 def history(spec: Spec, table: Table, rows: Rows, gap: Gap, at_risk: Array) -> Array:
-    """The default: every term and reward that came before the `gap`."""
+    """The default: every term, decision time and reward that came before the `gap`."""
     blocks = [np.ones((1, np.count_nonzero(at_risk)))]
     for number, stage in enumerate(spec.stages[: gap.stage], 1):
         steps, eligible = _steps_before(gap, number), rows.eligible[number - 1]
         if "eligibility" in steps:
             blocks.append(eligible[at_risk][None])
+            start = spec.survival and spec.survival.starts[number - 1]
+            if isinstance(start, str) and (eligible & at_risk).any():
+                times = Subset(table, eligible & at_risk)[start].as_numbers().values
+                blocks.append(spread(times, eligible[at_risk])[None])
         if "covariates" in steps and (eligible & at_risk).any():
             terms = _stage_history(stage, Subset(table, eligible & at_risk), "treatment" in steps)
             blocks.append(spread(terms, eligible[at_risk]))

@@ -47,6 +47,11 @@ class Strata:
             self.by[k] = [names] if isinstance(names, str) else list(names or [])
             with located(f"Stage {k}"):
                 for name in self.by[k]:
+                    if any(name == coder.treatment for coder in design.coders[k - 1 :]):
+                        raise DataError(
+                            f"by={name!r} is not known before this decision. Name only what its "
+                            "randomisation was stratified by, with an entry per stage."
+                        )
                     _check_complete(rows, name)
             self.history[k] = [coder.treatment for coder in design.coders[: k - 1]]
             self.tailoring[k] = [

@@ -47,7 +47,9 @@ def plot_curves(source: Source, regimes: Any, by: Any, alpha: float, ax: Axes | 
 
     ticks = round_times(_horizon(source))
     curves, at_ticks = (curves_frame(source, regimes, times, by, alpha) for times in (None, ticks))
-    return plot_survival(curves, at_ticks.at_risk, source.study.spec.final_reward.name, alpha, ax)
+    time = source.study.spec.final_reward
+    label = time.name if time.code else time.columns[0]
+    return plot_survival(curves, at_ticks.at_risk, label, alpha, ax)
 
 
 def _horizon(source: Source) -> float:
