@@ -61,9 +61,12 @@ def run(designs: list[Design], options: Options, zero: dict[int, Array] | None =
         dropped = len(design.kept) - nobs
         facts = nobs, dropped, trial.n_clusters, zero
         censoring = None if design.censored is None else design.censored.record
-        results.append(
-            Fit(options, stages, inference, *facts, is_wide=trial.is_wide, censoring=censoring)
-        )
+        more: dict[str, Any] = {
+            "is_wide": trial.is_wide,
+            "censoring": censoring,
+            "restored": design.restored,
+        }
+        results.append(Fit(options, stages, inference, *facts, **more))
     return results
 
 

@@ -43,6 +43,7 @@ class Design:
     model: type[StageModel]
     too_many_terms: str | None = None  # the error for a fit that does not select
     censored: CensoredOutcome | None = None
+    restored: tuple[int, ...] = ()  # see record.Fit
 
     @property
     def default_cov_type(self) -> str:
@@ -101,7 +102,9 @@ def build(spec: Spec, table: Table) -> Design:
         stage_arrays.carry = spread(carry, eligible[0], 1)[None]
     cluster = None if clusters is None else clusters[0][ALL if patient is None else patient]
     trial = Trial(stages, count, cells, cluster, 1.0 if spec.maximize else -1.0, nuisances)
-    return Design(trial, coders, rows, kept, chosen, propensities, model, too_many_terms, censored)
+    restored = () if spec.missing == "ipw" else tuple(rows.shares_kept)
+    parts = trial, coders, rows, kept, chosen, propensities, model
+    return Design(*parts, too_many_terms, censored, restored)
 
 
 def _stages(

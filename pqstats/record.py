@@ -84,6 +84,8 @@ class Fit:
     imputations: int = 0
     is_wide: bool = False  # whether the terms were too many for an unpenalized fit, and intervals
     censoring: CensoringRecord | None = None
+    # The stages whose complete patients stand for their dropped ones at earlier stages.
+    restored: tuple[int, ...] = ()
 
     @property
     def slices(self) -> list[slice]:

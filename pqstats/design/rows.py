@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -41,6 +43,27 @@ class Rows:
         """The rows whose record is whole up to this stage's treatment, and that had a choice."""
         gaps = [gap.rows for gap in self.gaps if gap.is_before_reward(stage)]
         return self.eligible[stage - 1] & ~np.any(gaps, axis=0)
+
+    @cached_property
+    def shares_kept(self) -> dict[int, float]:
+        """By stage, the share of its eligible patients that dropping incomplete rows keeps.
+
+        It counts only gaps that the stage's ineligible patients cannot have. Those thin out one
+        path through the trial, even where values are missing completely at random.
+        """
+        present, by_stage = np.ones(len(self.complete), dtype=bool), defaultdict(list)
+        for gap in self.gaps:
+            if gap.kind in ("covariates", "treatment") and not self.eligible[gap.stage - 1].all():
+                by_stage[gap.stage].append(gap.rows)
+            else:
+                present &= ~gap.rows
+        shares = {}
+        for stage, gaps in by_stage.items():
+            at_risk = present & self.eligible[stage - 1]
+            present &= ~np.any(gaps, axis=0)
+            if (share := present[at_risk].mean()) < 1:
+                shares[stage] = float(share)
+        return shares
 
     def describe_gaps(self, table: Table) -> str:
         counts: dict[str, str] = {}

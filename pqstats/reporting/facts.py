@@ -52,6 +52,7 @@ class FitFacts(NamedTuple):
     n_clusters: int
     imputations: int
     reweighted: bool  # for dropout
+    restored: tuple[int, ...]  # see record.Fit
     is_wide: bool  # whether the terms were too many for an unpenalized fit
     stages: list[StageFacts]  # those to report
     censoring: CensoringRecord | None = None

@@ -89,6 +89,7 @@ def fit_facts(spec: Spec, fit: Fit, numbers: list[int]) -> FitFacts:
         n_clusters=fit.n_clusters,
         imputations=fit.imputations,
         reweighted=spec.missing == "ipw",
+        restored=fit.restored,
         is_wide=fit.is_wide,
         stages=[_stage_facts(spec, fit, number) for number in numbers],
         censoring=fit.censoring,

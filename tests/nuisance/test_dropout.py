@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -107,3 +108,26 @@ def test_the_summary_names_the_terms_of_staying(frame):
     assert lines([None, "~ z + z:X1"]) == [start + "z + z:X1, where known before the gap"]
     assert lines("~ 1") == [start + "a constant"] * 2
     assert lines(None) == []
+
+
+def smart_with_gaps(columns, eligible_only):
+    """Non-responders do 4 worse, and the first arm makes 30% of patients into them, not 70%."""
+    rng, n = np.random.default_rng(0), 40_000
+    df = pd.DataFrame({"A1": rng.choice([-1, 1], n), "x": rng.standard_normal(n)})
+    df["ill"] = rng.random(n) < 0.5 + 0.2 * df.A1
+    df["A2"] = np.where(df.ill, rng.choice([-1, 1], n), np.nan)
+    df["y"] = -4 * df.ill + df.ill * df.A2.fillna(0) + rng.standard_normal(n)
+    df.loc[(rng.random(n) < 0.4) & (df.ill | (not eligible_only)), columns] = np.nan
+    return df, pql(["~ 1", "y ~ x"], ["A1 ~ 1", "A2 ~ 1"], df, eligible=[None, "ill"]).fit()
+
+
+@pytest.mark.parametrize(("columns", "eligible_only"), [(["x"], True), (["x", "A2", "y"], False)])
+def test_dropping_rows_at_random_keeps_each_paths_share(columns, eligible_only):
+    df, results = smart_with_gaps(columns, eligible_only)
+    first, regimes = results.stage(1), results.embedded_regimes().table()
+    found = [*first.params, results.value().estimate, first.average_effect().estimate.item()]
+    assert_allclose(found, [-1.5, -0.6, -0.9, -1.6], atol=0.08)
+    assert_allclose(regimes.estimate, [-1.5, -0.9, -3.5, -2.1], atol=0.08)
+    last = smf.ols("y ~ x + A2", df[df.ill]).fit()
+    assert_allclose(results.stage(2).unpenalized.params, last.params)
+    assert ("weighted to keep their share" in str(first.summary())) == eligible_only
