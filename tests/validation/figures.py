@@ -16,13 +16,15 @@ def read(*names):
 
 def conclusions():
     """For each subject, how its designs' lowest coverages are spread."""
-    real = read("validation/real-studies")
+    real, censored = read("validation/real-studies"), read("validation/survival")
+    censored = censored[censored.family != "wrong model"]
     lowest = {
         "The coverage map": read("validation/coverage").coverage,
         "Designs drawn at random": read("validation/random-designs").coverage,
         "Clusters, weights, dropout, confounding": real.coverage[~real.design.str.contains("fail")],
         "The primary aims": read("validation/aims").filter(like="_coverage").min(axis=1),
         "Yes/no outcomes and counts": read("validation/links").loc[:, KINDS].min(axis=1),
+        "Censored times": censored.loc[:, KINDS].min(axis=1),
     }
     rows = [
         [name, len(each), f"{each.median():.1f}", f"{each.min():.1f}", (each < 94).sum()]
