@@ -44,16 +44,16 @@ def cluster_scores(
     for system, fits in enumerate(systems):
         for stage, fit in enumerate(fits):
             groups[stage, fit.normal].append(system)
-    jackknives = [
-        (members, trial.slices[stage], _Jackknife([systems[k][stage] for k in members]))
-        for (stage, _), members in groups.items()
-    ]
-    for clusters, rows in _by_size(trial.cluster, trial.slices[-1].stop):
-        scores = np.empty((len(systems), 1, trial.slices[-1].stop, len(clusters)))
-        for members, terms, jackknife in jackknives:
-            scores[members, 0, terms] = jackknife.scores(rows)
-        for system, stacked in enumerate(scores):
-            yield system, clusters, stacked
+    batches = list(_by_size(trial.cluster, max(stage.n_terms for stage in trial.stages)))
+    scores = np.empty((len(systems), 1, trial.slices[-1].stop, trial.n_clusters))
+    for (stage, _), members in groups.items():
+        jackknife = _Jackknife([systems[k][stage] for k in members])
+        parts = [jackknife.scores(rows) for rows in batches]
+        scores[members, 0, trial.slices[stage]] = np.concatenate(parts, axis=-1)
+        del jackknife  # it holds a copy of the stage's columns
+    order = np.concatenate([trial.cluster[rows[:, 0]] for rows in batches])
+    for system, stacked in enumerate(scores):
+        yield system, order, stacked
 
 
 def _summed(fit: StageFit, small_sample: bool) -> Array:
@@ -107,8 +107,8 @@ def _left_out(leverage: Array, values: Array) -> Array:
     return rest @ np.linalg.solve(rest @ rest + DAMPING * identity, values)
 
 
-def _by_size(cluster: Array, terms: int) -> Iterator[tuple[Array, Array]]:
-    """Batches of clusters of similar size: their numbers, and their rows padded with −1."""
+def _by_size(cluster: Array, terms: int) -> Iterator[Array]:
+    """The rows (clusters, places) of some clusters of similar size, padded with −1."""
     sizes = np.bincount(cluster)
     order, starts = np.append(np.argsort(cluster), -1), sizes.cumsum() - sizes
     classes = np.ceil(CLASSES_PER_DOUBLING * np.log2(sizes))
@@ -118,4 +118,4 @@ def _by_size(cluster: Array, terms: int) -> Iterator[tuple[Array, Array]]:
         for part in blocks(len(members), 2 * terms * (len(places) + 2), least=1):
             clusters = members[part]
             is_real = places < sizes[clusters, None]
-            yield clusters, order[np.where(is_real, starts[clusters, None] + places, -1)]
+            yield order[np.where(is_real, starts[clusters, None] + places, -1)]
