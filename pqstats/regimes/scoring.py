@@ -23,9 +23,10 @@ from pqstats.estimation.arms import recommended_arm
 from pqstats.estimation.estimators import Following, Selected, hard_max, merit
 from pqstats.estimation.families import stage_models
 from pqstats.estimation.links import Link
+from pqstats.estimation.policies import Policy
 from pqstats.estimation.recursion import Estimator, Recursion, recurse
 from pqstats.estimation.resamples import resample_rows, training_draws
-from pqstats.estimation.stage_model import StageModel
+from pqstats.estimation.stage_model import StageFit, StageModel
 from pqstats.estimation.trial import Trial
 from pqstats.inference.estimates import Estimates
 from pqstats.inference.outcomes import at_last_stage, outcome_leverage, outcome_variance
@@ -62,9 +63,11 @@ class Evaluator:
     def score(self, regime: dict[int, Array], augmented: bool) -> Scored:
         if not augmented:
             return self._score(regime, None, self._share_leverage)
-        following = Estimator(Following({t: arm[None] for t, arm in regime.items()}), observed=True)
-        q = _q_under_policy(recurse(self._models, following, self._hard_max.fits[-1]))
-        return self._score(regime, {t: values[0] for t, values in q.items()}, self._leverage)
+        following = Following({t: arm[None] for t, arm in regime.items()})
+        # Stage 0 would only average the first stage's Q, so it is left out.
+        fits = recurse(self._models[1:], Estimator(following, True), self._hard_max.fits[-1]).fits
+        q = {t: _q(fit, following(fit))[0] for t, fit in enumerate(fits, 1)}
+        return self._score(regime, q, self._leverage)
 
     def cross_fit(
         self, estimator: Estimator, fold: Array, others: list[dict[int, Array]]
@@ -88,7 +91,9 @@ class Evaluator:
         ranges = {t: outcome_range(self.trial, t) for t in learned}
         for regime in [learned, *others]:
             arms = {t: np.broadcast_to(arm, training.count.shape) for t, arm in regime.items()}
-            q = _q_under_policy(recurse(models, Estimator(Following(arms), True, selection), last))
+            following = Estimator(Following(arms), True, selection)
+            steps = recurse(models, following, last).pseudo_outcomes
+            q = {t: _q(step.fit, step.policy) for t, step in steps.items()}
             given = zip(*(arm[held_out] for arm in arms.values()))
             fitted = zip(*(values[held_out].clip(*ranges[t]) for t, values in q.items()))
             for scored, arm, values in zip(splits, given, fitted):
@@ -181,7 +186,6 @@ def _recommended(fitted: Recursion, unpenalized: Recursion) -> dict[int, Array]:
     return arms
 
 
-def _q_under_policy(recursion: Recursion) -> dict[int, Array]:
-    """Each stage's fitted Q (batch, rows) at the arms that it hands back."""
-    steps = recursion.pseudo_outcomes.items()
-    return {t: step.fit.fitted() + step.fit.gain(step.policy) for t, step in steps}
+def _q(fit: StageFit, policy: Policy) -> Array:
+    """The fitted Q (batch, rows) at the policy's arms."""
+    return fit.fitted() + fit.gain(policy)
