@@ -58,15 +58,19 @@ def run(designs: list[Design], options: Options, zero: dict[int, Array] | None =
     results = []
     for design, inference, *stages in zip(designs, inferences, *by_stage):
         nobs = int(np.count_nonzero(design.rows.complete))
-        dropped = len(design.kept) - nobs
-        facts = nobs, dropped, trial.n_clusters, zero
-        censoring = None if design.censored is None else design.censored.record
-        more: dict[str, Any] = {
-            "is_wide": trial.is_wide,
-            "censoring": censoring,
-            "restored": design.restored,
-        }
-        results.append(Fit(options, stages, inference, *facts, **more))
+        fit = Fit(
+            options,
+            stages,
+            inference,
+            nobs,
+            n_dropped=len(design.kept) - nobs,
+            n_clusters=trial.n_clusters,
+            zero=zero,
+            is_wide=trial.is_wide,
+            censoring=None if design.censored is None else design.censored.record,
+            restored=design.restored,
+        )
+        results.append(fit)
     return results
 
 

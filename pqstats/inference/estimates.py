@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pqstats.arrays import ALL, Array, dot, outer_sum
-from pqstats.estimation.links import Link
 from pqstats.estimation.trial import Trial
 from pqstats.inference.guard import (
     FULLY_GUARDED_DF,
@@ -122,21 +121,3 @@ class Estimates:
             return df
         weight = fade(df, FULLY_GUARDED_DF, UNGUARDED_DF)
         return 1 / (weight / df + (1 - weight) / self.resid_df)
-
-
-@dataclass
-class BoundedDifferences(Contrasts):
-    """Differences of means, with intervals cut to the range that a difference can have."""
-
-    highest: float
-
-    @classmethod
-    def of(cls, contrasts: Contrasts, link: Link | None) -> Contrasts:
-        if link is None:
-            return contrasts
-        estimate = np.clip(contrasts.estimate, -link.highest, link.highest)
-        return cls(**{**vars(contrasts), "estimate": estimate}, highest=link.highest)
-
-    def interval(self, alpha: float) -> tuple[Array, Array]:
-        lower, upper = np.clip(super().interval(alpha), -self.highest, self.highest)
-        return lower, upper

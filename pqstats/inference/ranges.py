@@ -24,21 +24,37 @@ from pqstats.inference.intervals import Contrasts
 
 
 @dataclass
-class Means(Contrasts):
-    """Means on the outcome's scale."""
+class _Bounded(Contrasts):
+    """Estimates and intervals on the outcome's scale, cut to the range that they can have."""
 
     link: Link
+
+    @staticmethod
+    def _range(link: Link) -> tuple[float, float]:
+        return 0.0, link.highest
 
     @classmethod
     def of(cls, contrasts: Contrasts, link: Link | None) -> Contrasts:
         if link is None:
             return contrasts
-        estimate = np.clip(contrasts.estimate, 0, link.highest)
+        estimate = np.clip(contrasts.estimate, *cls._range(link))
         return cls(**{**vars(contrasts), "estimate": estimate}, link=link)
 
     def interval(self, alpha: float) -> tuple[Array, Array]:
-        lower, upper = np.clip(super().interval(alpha), 0, self.link.highest)
+        lower, upper = np.clip(super().interval(alpha), *self._range(self.link))
         return lower, upper
+
+
+class BoundedDifferences(_Bounded):
+    """Differences of means."""
+
+    @staticmethod
+    def _range(link: Link) -> tuple[float, float]:
+        return -link.highest, link.highest
+
+
+class Means(_Bounded):
+    """Means on the outcome's scale."""
 
     def _part_intervals(self, quantile: Array) -> tuple[Array, Array]:
         highest = self.link.highest

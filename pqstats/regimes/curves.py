@@ -22,11 +22,10 @@ from scipy import special
 from pqstats.arrays import Array, divide, sum_by
 from pqstats.errors import DataError
 from pqstats.nuisance.censoring import Censoring
+from pqstats.regimes.scoring import LARGEST_LEVERAGE
 
 # Each time costs a pass over the patients. No plot shows more steps than this.
 MOST_TIMES = 200
-# A patient or cluster that is all of a regime's followers would otherwise get an infinite SE.
-LARGEST_LEVERAGE = 0.5
 # A curve this near 0 or 1 is there but for rounding error.
 ROUNDING = 1e-9
 

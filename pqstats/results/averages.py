@@ -5,8 +5,8 @@ from __future__ import annotations
 import pandas as pd
 
 from pqstats.errors import DataError
-from pqstats.inference.estimates import BoundedDifferences
 from pqstats.inference.pooling import combined
+from pqstats.inference.ranges import BoundedDifferences
 from pqstats.regimes.averages import AverageEffects
 from pqstats.regimes.strata import Strata
 from pqstats.results.hypotheses import contrast_table

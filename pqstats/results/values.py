@@ -14,10 +14,9 @@ from pqstats.arrays import ALL, Array
 from pqstats.checks import check_alpha, check_choice
 from pqstats.errors import DataError, listing
 from pqstats.estimation.links import Link
-from pqstats.inference.estimates import BoundedDifferences
 from pqstats.inference.joint import joint_test
 from pqstats.inference.multiplicity import MaxT, could_be_best
-from pqstats.inference.ranges import Means
+from pqstats.inference.ranges import BoundedDifferences, Means
 from pqstats.inference.uncertainty import Inference
 from pqstats.reporting.numbers import decimals_for
 from pqstats.reporting.values import ValueFacts, ValuesSummary
