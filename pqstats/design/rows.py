@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pqstats.arrays import Array
-from pqstats.data.conditions import FALSE, TRUE, UNKNOWN
-from pqstats.data.expressions import Expression, missing_any
+from pqstats.data.conditions import FALSE, TRUE, UNKNOWN, Condition
+from pqstats.data.expressions import missing_any
 from pqstats.data.table import Subset, Table
 from pqstats.data.text import quoted
+from pqstats.design.paths import Paths
 from pqstats.design.spec import Spec, StageSpec
 from pqstats.errors import DataError, listing, located
 
 # The steps of one stage's record, in time order.
 STEPS = ("design", "eligibility", "covariates", "treatment", "reward")
+# So many patients who all lack a value, or all have the same one, do so by design.
+FEWEST_BY_DESIGN = 10
+# Weights that differ by less than this share of the largest are equal but for rounding.
+EQUAL_WEIGHTS = 1e-9
 
 
 @dataclass
@@ -28,6 +31,8 @@ class Gap:
     kind: str  # one of STEPS
     columns: list[str]
     rows: Array
+    at_risk: Array  # the rows that need this step
+    conditions: list[Condition] = field(default_factory=list)  # that the step evaluates
 
     def is_before_reward(self, stage: int) -> bool:
         return self.stage < stage or (self.stage == stage and self.kind != "reward")
@@ -38,32 +43,14 @@ class Rows:
     eligible: list[Array]  # per stage, over the whole table
     gaps: list[Gap]  # in time order, and only those with rows
     complete: Array
+    # Under missing="drop", each complete row's relative chance of having been kept, for the stages
+    # among whose rows it varies. Stage 0 has all the rows.
+    shares_kept: dict[int, Array] = field(default_factory=dict)
 
     def treated(self, stage: int) -> Array:
         """The rows whose record is whole up to this stage's treatment, and that had a choice."""
         gaps = [gap.rows for gap in self.gaps if gap.is_before_reward(stage)]
         return self.eligible[stage - 1] & ~np.any(gaps, axis=0)
-
-    @cached_property
-    def shares_kept(self) -> dict[int, float]:
-        """By stage, the share of its eligible patients that dropping incomplete rows keeps.
-
-        It counts only gaps that the stage's ineligible patients cannot have. Those thin out one
-        path through the trial, even where values are missing completely at random.
-        """
-        present, by_stage = np.ones(len(self.complete), dtype=bool), defaultdict(list)
-        for gap in self.gaps:
-            if gap.kind in ("covariates", "treatment") and not self.eligible[gap.stage - 1].all():
-                by_stage[gap.stage].append(gap.rows)
-            else:
-                present &= ~gap.rows
-        shares = {}
-        for stage, gaps in by_stage.items():
-            at_risk = present & self.eligible[stage - 1]
-            present &= ~np.any(gaps, axis=0)
-            if (share := present[at_risk].mean()) < 1:
-                shares[stage] = float(share)
-        return shares
 
     def describe_gaps(self, table: Table) -> str:
         counts: dict[str, str] = {}
@@ -79,15 +66,14 @@ def find_rows(spec: Spec, table: Table) -> Rows:
         raise DataError("The data has no rows. Check how it was read or filtered.")
     everyone = table.everyone()
     design = [name for name in (spec.groups, spec.stages[0].weight) if name]
-    gaps = [Gap(1, "design", design, table.missing(design))]
+    gaps = [Gap(1, "design", design, table.missing(design), everyone.mask)]
     eligible: list[Array] = []
     for number, stage in enumerate(spec.stages, 1):
         with located(f"Stage {number}"):
             who = everyone.mask
             if stage.eligible is not None:
-                truth = _eligibility(stage, everyone, eligible, spec.final_reward)
-                who = truth == TRUE
-                gaps.append(Gap(number, "eligibility", stage.eligible.columns, truth == UNKNOWN))
+                who, gap = _eligibility(spec, number, everyone, eligible)
+                gaps.append(gap)
             eligible.append(who)
             gaps.extend(_stage_gaps(number, stage, table, who))
     gaps = [gap for gap in gaps if gap.rows.any()]
@@ -108,18 +94,70 @@ def find_rows(spec: Spec, table: Table) -> Rows:
                 f"Stage {number}: no eligible row is complete. Missing: "
                 f"{rows.describe_gaps(table)}. Fill in those columns, or leave them out."
             )
+    if spec.missing == "drop":
+        rows.shares_kept = _shares_kept(spec, table, rows)
     return rows
 
 
+def _shares_kept(spec: Spec, table: Table, rows: Rows) -> dict[int, Array]:
+    """See paths.py. Gaps that can befall everyone alike need no weights, and are dropped first."""
+    uneven, present = [], np.ones(len(table), dtype=bool)
+    for gap in rows.gaps:
+        if _depends_on_path(gap, table, rows):
+            uneven.append(gap)
+        else:
+            present &= ~gap.rows
+    if not uneven:
+        return {}
+    paths = Paths(table, present)
+    for number, who in enumerate(rows.eligible, 1):
+        gaps = [gap for gap in uneven if gap.stage == number]
+        if gaps and gaps[0].kind == "eligibility":
+            status = gaps.pop(0)
+            paths.decide(status.conditions[0], status.at_risk)
+        paths.fork(who)
+        for gap in gaps:
+            for condition in gap.conditions:
+                paths.decide(condition, gap.at_risk)
+            paths.drop(gap.rows, gap.at_risk)
+    weight = paths.weight[rows.complete]
+    by_stage = enumerate([weight, *(weight[who[rows.complete]] for who in rows.eligible)])
+    return {k: 1 / weight for k, part in by_stage if np.ptp(part) > EQUAL_WEIGHTS * part.max()}
+
+
+def _depends_on_path(gap: Gap, table: Table, rows: Rows) -> bool:
+    """Whether some patients did not need a value that others lack."""
+    if gap.kind == "design":
+        return False
+    if not gap.at_risk.all() or any(len(rule.leaves) > 1 for rule in gap.conditions):
+        return True
+    # Those who skipped a stage may have its columns filled in, as with a reward of 0.
+    for number, who in enumerate(rows.eligible[: gap.stage], 1):
+        skipped = ~who & ~_unknown_status(rows, number)
+        if np.count_nonzero(skipped) >= FEWEST_BY_DESIGN:
+            columns = (table[name] for name in gap.columns if table.missing([name])[gap.rows].any())
+            if any(len(np.unique(column.values[skipped])) == 1 for column in columns):
+                return True
+    return False
+
+
+def _unknown_status(rows: Rows, stage: int) -> Array:
+    """The rows whose eligibility is unknown at this stage or an earlier one."""
+    gaps = [gap.rows for gap in rows.gaps if gap.kind == "eligibility" and gap.stage <= stage]
+    return np.any(gaps, axis=0)
+
+
 def _eligibility(
-    stage: StageSpec, everyone: Subset, earlier: list[Array], outcome: Expression
-) -> Array:
+    spec: Spec, number: int, everyone: Subset, earlier: list[Array]
+) -> tuple[Array, Gap]:
+    """Who is eligible, and for whom that is unknown."""
+    stage, outcome, at_risk = spec.stages[number - 1], spec.final_reward, everyone.mask
     assert stage.eligible is not None
     truth = stage.eligible.truth(everyone)
     if earlier:
         # Someone who had left, and was not treated again, has no later status to record.
-        untreated = everyone.table.missing([stage.treatment])
-        truth[(truth == UNKNOWN) & ~earlier[-1] & untreated] = FALSE
+        at_risk = earlier[-1] | ~everyone.table.missing([stage.treatment])
+        truth[(truth == UNKNOWN) & ~at_risk] = FALSE
     if not (truth == TRUE).any():
         raise DataError(f"no row meets eligible={stage.eligible.text!r}. Correct the condition.")
     unknown = truth == UNKNOWN
@@ -132,7 +170,8 @@ def _eligibility(
                 f"If they were given no choice, fill in {listing(stage.eligible.columns)} or use "
                 f"{_has_treatment(stage)}; otherwise remove those rows."
             )
-    return truth
+    gap = Gap(number, "eligibility", stage.eligible.columns, unknown, at_risk, [stage.eligible])
+    return truth == TRUE, gap
 
 
 def _has_treatment(stage: StageSpec) -> str:
@@ -144,16 +183,18 @@ def _stage_gaps(number: int, stage: StageSpec, table: Table, who: Array) -> list
     before = stage.probability_columns + ([stage.weight] if stage.weight else [])
     lacking = (table.missing(before) | missing_any(terms, table)) & who
     before = [name for term in terms for name in term.required] + before
-    for condition in (stage.available or {}).values():
+    conditions = list((stage.available or {}).values())
+    for condition in conditions:
         before = before + condition.columns
         lacking[who] |= condition.truth(Subset(table, who)) == UNKNOWN
     gaps = [
-        Gap(number, "covariates", before, lacking),
-        Gap(number, "treatment", [stage.treatment], table.missing([stage.treatment]) & who),
+        Gap(number, "covariates", before, lacking, who, conditions),
+        Gap(number, "treatment", [stage.treatment], table.missing([stage.treatment]) & who, who),
     ]
     if stage.reward is not None:
         names = [name for outcome in stage.outcomes for name in outcome.required]
-        gaps.append(Gap(number, "reward", names, missing_any(stage.outcomes, table)))
+        lacking = missing_any(stage.outcomes, table)
+        gaps.append(Gap(number, "reward", names, lacking, np.ones_like(who)))
     return gaps
 
 
@@ -185,11 +226,13 @@ def _check_gap_is_no_design(gap: Gap, spec: Spec, table: Table, eligible: list[A
         unknown |= earlier.eligible.truth(table.everyone()) == UNKNOWN
         outside = ~who & (~unknown if gap.kind == "reward" else eligible[gap.stage - 1])
         names = [name for name in gap.columns if table.missing([name])[outside].all()]
-        if outside.any() and names and (gap.kind == "reward" or earlier.treatment in names):
+        is_design = gap.kind == "reward" or earlier.treatment in names
+        is_design |= int(np.count_nonzero(outside & ~unknown)) >= FEWEST_BY_DESIGN
+        if is_design and names and outside.any() and gap.rows[outside].all():
             remedy = (
                 "Fill in their final outcome, or 0 where rewards add up and they earned no more."
                 if gap.kind == "reward"
-                else "Give them a label of their own there, such as 'none'."
+                else "Give them a label of their own there, such as 'none', or 0 for a number."
             )
             raise DataError(
                 f"all {np.count_nonzero(outside):,} patients outside stage {number}'s eligible="

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from pqstats.arrays import Array, spread
+from pqstats.data.conditions import UNKNOWN
 from pqstats.data.formulas import Term
-from pqstats.data.table import Table
+from pqstats.data.table import Subset, Table
 from pqstats.design.rows import STEPS, Gap, Rows
 from pqstats.design.spec import Spec
 from pqstats.errors import DataError, listing, located
@@ -35,19 +36,19 @@ def fit_dropout(
 
     They, and the `sampling` weights, are on the rows that `kept` marks.
     """
-    present, steps, stages = kept.copy(), [], tuple(range(len(spec.stages) + 1))
+    present, stages = kept.copy(), tuple(range(len(spec.stages) + 1))
+    steps: list[tuple[Gap, Weights]] = []
     used: list[Term] = []
     for gap in rows.gaps:
-        at_risk = present.copy()
-        if gap.kind in ("covariates", "treatment"):
-            at_risk &= rows.eligible[gap.stage - 1]
+        at_risk = present & _needing(gap, table)
         stays = ~gap.rows[at_risk]
         if stays.all():
             continue
         with located(f"Stage {gap.stage}"):
             # With a censored time, the user's terms are those of the Cox model.
             if spec.stages[gap.stage - 1].dropout is None or spec.survival:
-                x = history(spec, table, rows, gap, at_risk)
+                tests = _recorded_tests([*(earlier for earlier, _ in steps), gap], table, at_risk)
+                x = np.vstack([history(spec, table, rows, gap, at_risk), *tests])
             else:
                 x, terms = given_terms(spec, table, rows, gap, at_risk)
                 used += terms
@@ -65,6 +66,26 @@ def fit_dropout(
     if spec.survival is None:
         _check_all_used(spec, used, [gap for gap, _ in steps])
     return steps
+
+
+def _needing(gap: Gap, table: Table) -> Array:
+    """The rows that could have this gap. In "r == 0 and z > 1", r can make z needless."""
+    if gap.kind != "eligibility":
+        return gap.at_risk
+    recorded = [name for name in gap.columns if not table.missing([name])[gap.rows].any()]
+    return gap.at_risk & (gap.conditions[0].truth(table.everyone(), recorded) == UNKNOWN)
+
+
+def _recorded_tests(gaps: list[Gap], table: Table, at_risk: Array) -> list[Array]:
+    """The tests that say who has had to give a value, as r == 0 does in "r == 0 or z > 1"."""
+    conditions = [rule for gap in gaps for rule in gap.conditions]
+    return [
+        leaf.truth(Subset(table, at_risk))
+        for rule in conditions
+        if len(rule.leaves) > 1 and (rule.truth(table.everyone()) == UNKNOWN).any()
+        for leaf in rule.leaves
+        if not table.missing(leaf.columns)[at_risk].any()
+    ]
 
 
 def _check_all_used(spec: Spec, used: list[Term], gaps: list[Gap]) -> None:

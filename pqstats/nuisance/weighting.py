@@ -37,8 +37,7 @@ def stage_weights(
     if spec.missing == "ipw":
         steps = fit_dropout(spec, table, rows, kept, _product(sampling, kept).values)
     staying = [weights for _, weights in steps]
-    restoring = {} if spec.missing == "ipw" else _restoring(rows, kept)
-    found = [_scaled([*sampling, *staying, *restoring.values()], rows.complete, kept)]
+    found = [_scaled([*sampling, *staying, *_restoring(rows, 0)], rows.complete, kept)]
     nuisances = [nuisance for weights in staying for nuisance in weights.nuisances]
     propensities: list[Propensity | None] = []
     for number, stage in enumerate(data, 1):
@@ -47,7 +46,7 @@ def stage_weights(
             if stage.spec.propensity is not None:
                 treated = kept & rows.treated(number)
             factors = _sampling(stage.spec.weight, table, treated, kept)
-            factors += [weights for later, weights in restoring.items() if later > number]
+            factors += _restoring(rows, number)
             if stage.spec.propensity is not None:
                 before = [weights for gap, weights in steps if gap.is_before_reward(number)]
                 population = _product(factors + before, kept)
@@ -62,12 +61,9 @@ def stage_weights(
     return found, nuisances, propensities
 
 
-def _restoring(rows: Rows, kept: Array) -> dict[int, Weights]:
-    """By stage, weights that give its eligible patients back their share of the earlier stages."""
-    return {
-        number: Weights(np.where(rows.eligible[number - 1][kept], 1 / share, 1.0))
-        for number, share in rows.shares_kept.items()
-    }
+def _restoring(rows: Rows, number: int) -> list[Weights]:
+    """Weights that give each path back its share of this stage, if dropping rows changed that."""
+    return [Weights(1 / rows.shares_kept[number])] if number in rows.shares_kept else []
 
 
 def _sampling(name: str | None, table: Table, mask: Array, kept: Array) -> list[Weights]:

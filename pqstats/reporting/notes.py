@@ -119,8 +119,8 @@ def _rows(fit: FitFacts, stage: StageFacts) -> str:
     used = f"{stage.nobs:,} used" + f" ({stage.eligible})" * bool(stage.eligible)
     carried_back = f", {fit.nobs - stage.nobs:,} carried back" * (stage.nobs < fit.nobs)
     fate = "dropped, with the rest reweighted" if fit.reweighted else "dropped"
-    if later := [str(number) for number in fit.restored if number > stage.number]:
-        fate += f"; those eligible at stage {', '.join(later)} are weighted to keep their share"
+    if stage.number in fit.restored:
+        fate += "; paths that lost more rows are weighted to keep their share"
     return f"Rows: {used}{carried_back}, {fit.n_dropped:,} {fate}"
 
 
