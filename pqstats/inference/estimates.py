@@ -38,7 +38,8 @@ class Estimates:
     sandwich: Array  # (estimates, estimates)
     floor: Array  # (estimates, estimates)
     outcome_weights: list[OutcomeWeights]  # one for each split
-    influence: Array  # (splits, estimates, patients or clusters)
+    influence: Array  # (splits, estimates, points); see tails.py
+    count: Array  # (points,)
     resid_df: float
     rounding: float
     keeps_resid_df: bool = False
@@ -64,7 +65,7 @@ class Estimates:
         largest = max(np.abs(reward).max() for reward in trial.rewards.values())
         sandwich = outer_sum(influence).mean(axis=0)
         by_unit = influence_of_units(trial, influence)
-        return cls(values, sandwich, floor, weights, by_unit, resid_df, ROUNDING * largest)
+        return cls(values, sandwich, floor, weights, *by_unit, resid_df, ROUNDING * largest)
 
     def as_regression(self) -> Estimates:
         """The same, but an ordinary contrast keeps the residual df, and so has OLS's interval."""
@@ -105,7 +106,7 @@ class Estimates:
         df = np.mean([weights.joint_df(constraints, rank) for weights in self.outcome_weights])
         clustered = self.outcome_weights[0].cluster is not None
         eta, weight = joint_guard(min(float(df), self.resid_df), clustered, earlier_stage=False)
-        tails = np.mean([joint_tail_df(split, constraints) for split in self.influence])
+        tails = np.mean([joint_tail_df(split, self.count, constraints) for split in self.influence])
         return min(eta, float(tails)), weight
 
     def unpenalized(self) -> Estimates:
@@ -116,7 +117,7 @@ class Estimates:
         return self
 
     def _tail_df(self, rows: Array) -> Array:
-        df = np.mean([tail_df(split, rows) for split in self.influence], axis=0)
+        df = np.mean([tail_df(split, self.count, rows) for split in self.influence], axis=0)
         if not self.keeps_resid_df:
             return df
         weight = fade(df, FULLY_GUARDED_DF, UNGUARDED_DF)

@@ -15,14 +15,17 @@ def test_the_df_is_that_of_a_sample_variance_with_this_kurtosis():
     noise = np.random.default_rng(0).exponential(size=(2, 200))
     noise -= noise.mean(axis=1, keepdims=True)
     expected = 2 * 200 / (stats.kurtosis(noise[0] - noise[1], fisher=False) - 1)
-    contrast = np.array([[1.0, -1.0]])
-    assert tail_df(noise, contrast) == pytest.approx(expected)
-    assert joint_tail_df(noise, np.vstack([contrast, 2 * contrast])) == pytest.approx(expected)
+    contrast, ones = np.array([[1.0, -1.0]]), np.ones(200)
+    assert tail_df(noise, ones, contrast) == pytest.approx(expected)
+    assert joint_tail_df(noise, ones, np.vstack([contrast, 2 * contrast])) == pytest.approx(
+        expected
+    )
 
 
 def test_normal_noise_keeps_a_df_for_each_patient():
     noise = np.random.default_rng(0).standard_normal((4, 100_000))
-    assert joint_tail_df(noise, np.diff(np.eye(4), axis=0)) == pytest.approx(100_000, rel=0.03)
+    df = joint_tail_df(noise, np.ones(100_000), np.diff(np.eye(4), axis=0))
+    assert df == pytest.approx(100_000, rel=0.03)
 
 
 def test_an_outlier_widens_only_the_intervals_that_rest_on_it():
