@@ -32,13 +32,14 @@ def from_propensity(strata: Strata, number: int) -> Assignment | None:
 
 
 def _from_shares(strata: Strata, number: int) -> Assignment:
-    trial, rows, by = strata.trial, strata.rows[number], strata.by[number]
+    trial, by = strata.trial, strata.by[number]
     stage, history = trial.stages[number], by + strata.history[number]
     choice, n_arms = stage.choice, stage.choice.coding.n_arms
     needed = choice.on_rows(choice.is_open)[0] & stage.eligible
     candidates = [(history + strata.tailoring[number], SMALLEST_CELL), (history, 1), (by, 1)]
     for names, least in candidates:
-        stratum, size = strata.groups(number, [codes_of(rows[name]) for name in names])
+        parts = [codes_of(strata.column(number, name)) for name in names]
+        stratum, size = strata.groups(number, parts)
         group = choice.arm[0] * size + stratum
         patients = np.bincount(group, (trial.count * stage.eligible)[0], n_arms * size).round()
         is_scarce = (patients < least).reshape(n_arms, size)

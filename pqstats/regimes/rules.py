@@ -47,12 +47,11 @@ def on_cells(strata: Strata, rules: Rules) -> Regime:
         arm = np.full(len(following), rule) if isinstance(rule, int) else rule[strata.first]
         usable = (arm >= 0) & stage.choice.is_open[0, arm, stage.choice.profile_numbers[0]]
         with located(f"Stage {number}"):
-            if (stuck := (following & ~usable)[stage.eligible[0]]).any():
-                row = int(stuck.argmax())
-                given = arm[stage.eligible[0]][row]
+            if (stuck := following & ~usable & stage.eligible[0]).any():
+                given = arm[stuck][strata.first[stuck].argmin()]
                 what = "no arm" if given < 0 else f"{arms[given]!r}, which was closed,"
                 raise DataError(
-                    f"the regime gives {what} to row {strata.rows[number].label(row)!r}. "
+                    f"the regime gives {what} to row {strata.label(stuck)!r}. "
                     "Give an open arm to everyone who had a choice."
                 )
             # A patient who has already left the regime counts for nothing under it.
@@ -68,7 +67,7 @@ def embedded(strata: Strata) -> dict[str, Regime]:
     partial: list[tuple[list[str], Regime, Array]] = [([], {}, strata.trial.stages[0].eligible[0])]
     for number, coder in zip(strata.numbers, strata.design.coders):
         stage, given = strata.trial.stages[number], strata.trial.stages[number].choice.arm[0]
-        by = [strata.rows[number][name].as_categories() for name in strata.by[number]]
+        by = [strata.column(number, name).as_categories() for name in strata.by[number]]
         group, size = strata.groups(number, [(c.values, len(c.labels or ())) for c in by])
         longer: list[tuple[list[str], Regime, Array]] = []
         for words, regime, following in partial:
@@ -103,7 +102,7 @@ def _describe(strata: Strata, number: int, cells: list[Any]) -> list[str]:
     places = (eligible.cumsum() - 1)[cells].astype(int)
     parts = []
     for name in dict.fromkeys(strata.by[number] + deciding):
-        column = strata.rows[number][name].take(places).as_categories()
+        column = strata.column(number, name).take(places).as_categories()
         if len(labels := column.labels or []) > 1:
             parts.append([f"{name} = {labels[code]}" for code in column.values])
     return [f" if {' and '.join(tests)}" for tests in zip(*parts)] or [""] * len(cells)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pqstats.arrays import Array, spread
 from pqstats.data.columns import Column
@@ -14,7 +13,7 @@ from pqstats.design.arguments import per_stage
 from pqstats.design.closed_arms import codes_of
 from pqstats.errors import DataError, located
 from pqstats.estimation.cells import Cells, worth_merging
-from pqstats.grouping import Codes, combine, exact_codes
+from pqstats.grouping import Codes, combine, exact_codes, representatives
 from pqstats.preparation import Design
 
 
@@ -32,18 +31,18 @@ class Strata:
     ----------
     by, history, tailoring : dict of lists
         Per stage, the names of its strata, of earlier treatments and of discrete tailoring columns.
-    first : (cells,)
-        Each cell's row in the trial.
-    rows : dict of Subset
-        Per stage, a row for each eligible cell.
+    first : (rows,)
+        The first patient of each row's cell.
     """
 
     def __init__(self, design: Design, table: Table, by: Any, apart: list[Array]) -> None:
         self.design, self.numbers = design, range(1, len(design.coders) + 1)
-        self.rows = {k: Subset(table, design.chosen[k - 1]) for k in self.numbers}
+        self._rows = {k: Subset(table, design.chosen[k - 1]) for k in self.numbers}
+        self._kept = Subset(table, design.kept)
+        self._columns: dict[tuple[int, str], Column] = {}
         self.by, self.history, self.tailoring = {}, {}, {}
         for k, names in zip(self.numbers, per_stage("by", by, len(design.coders))):
-            rows = self.rows[k]
+            rows = self._rows[k]
             self.by[k] = [names] if isinstance(names, str) else list(names or [])
             with located(f"Stage {k}"):
                 for name in self.by[k]:
@@ -64,13 +63,27 @@ class Strata:
         else:
             self._split(apart)
 
+    def column(self, number: int, name: str) -> Column:
+        """A column's value in each of the stage's eligible cells."""
+        if self.trial.cells is None:
+            return self._rows[number][name]
+        if (number, name) not in self._columns:
+            cells = slice(self.trial.n_distinct)
+            first = self.first[cells][self.trial.stages[number].eligible[0, cells]]
+            self._columns[number, name] = self._kept[name].take(first)
+        return self._columns[number, name]
+
+    def label(self, rows: Array) -> Any:
+        """The user's label of the first patient in any of these `rows`, a mask."""
+        return self._kept.label(self.first[rows].min())
+
     def groups(self, number: int, parts: list[Codes]) -> Codes:
-        """Number the cells by their open arms, and by these codes of the stage's `rows`."""
+        """Number the cells by their open arms, and by these codes of the eligible ones."""
         stage = self.trial.stages[number]
         cells = slice(self.trial.n_distinct)
         eligible = stage.eligible[0, cells]
         is_open = stage.choice.on_rows(stage.choice.is_open, cells)[0].compress(eligible, axis=1)
-        key, size = combine([*parts, *((arm, 2) for arm in is_open)], self.rows[number].size)
+        key, size = combine([*parts, *((arm, 2) for arm in is_open)], is_open.shape[1])
         key = spread(key, eligible)
         return key if self.trial.cells is None else self.trial.cells.on_rows(key), size
 
@@ -79,7 +92,7 @@ class Strata:
         assert trial.cells is not None
         parts = [(trial.cells.cell, trial.cells.size), *((c, int(c.max()) + 1) for c in apart)]
         columns: dict[Column, Array] = {}
-        for k, rows in self.rows.items():
+        for k, rows in self._rows.items():
             names, who = self.by[k] + self.history[k] + self.tailoring[k], rows.mask[design.kept]
             columns.update({rows[name]: who for name in names})
             if (propensity := design.propensities[k - 1]) is not None:
@@ -88,19 +101,15 @@ class Strata:
         for column, who in columns.items():
             codes, count = codes_of(column)
             parts.append((spread(codes, who), count))
-        # In order of appearance, so that the cells follow their first rows.
-        cell, distinct = pd.factorize(combine(parts, trial.n_patients)[0])
-        if not worth_merging(len(distinct), len(cell)):
+        cell, size = combine(parts, trial.n_patients)
+        if not worth_merging(size, len(cell)):
             self.first = np.arange(len(cell))
             self.trial = trial.split(None, self.first)
             return
-        cells = Cells(cell, len(distinct), trial.cells.rewards)
-        self.first = cells.on_rows(np.maximum.accumulate(cell).searchsorted(np.arange(cells.size)))
-        self.trial = trial.split(cells, self.first)
-        is_first = np.zeros(trial.n_patients, dtype=bool)
-        is_first[self.first] = True
-        is_first = spread(is_first, design.kept)
-        self.rows = {k: Subset(rows.table, rows.mask & is_first) for k, rows in self.rows.items()}
+        first = len(cell) - 1 - representatives((cell[::-1], size))
+        self.trial, self.first = trial, trial.cells.on_rows(first)
+        if size > trial.cells.size:
+            self.trial = trial.split(Cells(cell, size, trial.cells.rewards), self.first)
 
 
 def _check_complete(rows: Subset, name: str) -> None:
