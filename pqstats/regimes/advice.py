@@ -27,7 +27,7 @@ from pqstats.design.coder import Encoded
 from pqstats.errors import DataError
 from pqstats.inference.joint import joint_test
 from pqstats.regimes.cases import NO_ADVICE, SPLINE, Cases, find_space
-from pqstats.regimes.decision import Decision
+from pqstats.regimes.decision import Decision, distinct_patients
 from pqstats.regimes.scores import Scores, find_scores
 from pqstats.terms import terms_of
 
@@ -64,15 +64,17 @@ def advise(decision: Decision, alpha: float, data: Any = None) -> Advice:
     """Describe a stage for the patients in `data`: by default the study's, if it has them."""
     check_alpha(alpha)
     rule, support = decision.rule, None
-    patients = rule.encode(data) if data is not None or decision.study.has_rows else None
-    if patients is not None and not patients.rows.size:
+    everyone = rule.encode(data) if data is not None or decision.study.has_rows else None
+    if everyone is not None and not everyone.rows.size:
         raise DataError(
             f"No row of data is eligible at stage {decision.number} and has all its tailoring "
             "variables. Give other patients, or leave data out."
         )
+    patients, _ = measured = _counted(rule, everyone)
     if decision.has_intervals:
-        measured = patients if rule is decision else _in_full(decision, patients, data)
-        support = _support(decision, measured, alpha / len(decision.fit.stages))
+        if rule is not decision:
+            measured = _counted(decision, _in_full(decision, everyone, data))
+        support = _support(decision, *measured, alpha / len(decision.fit.stages))
     coder, eligible = decision.coder, decision.study.spec.stages[decision.number - 1].eligible
     return Advice(
         decision.number,
@@ -82,6 +84,14 @@ def advise(decision: Decision, alpha: float, data: Any = None) -> Advice:
         _rule(rule, patients),
         support,
     )
+
+
+def _counted(decision: Decision, everyone: Encoded | None) -> tuple[Encoded | None, Array]:
+    """One of each kind of patient, and how many there are of each."""
+    if everyone is None:
+        return None, np.zeros(0)
+    patients, kind = distinct_patients(decision.coder, everyone)
+    return patients, np.bincount(kind)
 
 
 def _in_full(decision: Decision, patients: Encoded | None, data: Any) -> Encoded | None:
@@ -118,7 +128,7 @@ def _rule(decision: Decision, patients: Encoded | None) -> Cases | Scores | Spli
     )
 
 
-def _support(decision: Decision, patients: Encoded | None, alpha: float) -> Support:
+def _support(decision: Decision, patients: Encoded | None, count: Array, alpha: float) -> Support:
     coder = decision.coder
     scheffe = float(2 * special.ndtr(-math.sqrt(special.chdtri(len(coder.kept), alpha))))
     level, cases = scheffe, None
@@ -130,22 +140,24 @@ def _support(decision: Decision, patients: Encoded | None, alpha: float) -> Supp
     if patients is not None:
         if cases is None:
             # Nothing is said of other profiles than the patients'.
-            level = max(level, alpha / patients.rows.size)
-        with_a_choice = max(int(np.count_nonzero(patients.is_open.sum(axis=0) > 1)), 1)
-        supported = int(np.count_nonzero(_supported_arm(decision, level, patients)))
-        ruled_out = _ruled_out(decision, scheffe, patients) if len(coder.arms) > 2 else {}
+            level = max(level, alpha / int(count.sum()))
+        with_a_choice = max(int(count @ (patients.is_open.sum(axis=0) > 1)), 1)
+        supported = int(count @ (_supported_arm(decision, level, patients) != NO_ADVICE))
+        ruled_out = _ruled_out(decision, scheffe, patients, count) if len(coder.arms) > 2 else {}
         return Support(supported > 0, supported / with_a_choice, cases, ruled_out)
     if cases is not None:
         return Support(bool(cases.clauses or cases.otherwise), None, cases)
-    count, terms = len(coder.kept), decision.fit.effect_terms(decision.number)
-    statistic, rank, df = joint_test(decision.fit.inference, np.eye(count), np.zeros(count), terms)
+    size, terms = len(coder.kept), decision.fit.effect_terms(decision.number)
+    statistic, rank, df = joint_test(decision.fit.inference, np.eye(size), np.zeros(size), terms)
     return Support(bool(special.fdtrc(rank, df, statistic) < alpha), None, None)
 
 
-def _ruled_out(decision: Decision, level: float, patients: Encoded) -> dict[int, float]:
+def _ruled_out(
+    decision: Decision, level: float, patients: Encoded, count: Array
+) -> dict[int, float]:
     beaten = patients.is_open & ~decision.contenders(patients, level)
-    by_arm = enumerate(zip(beaten, patients.is_open))
-    return {arm: float(out[is_open].mean()) for arm, (out, is_open) in by_arm if out.any()}
+    by_arm = enumerate(zip(beaten @ count, patients.is_open @ count))
+    return {arm: float(out / was_open) for arm, (out, was_open) in by_arm if out}
 
 
 def _fitted_arms(decision: Decision, encoded: Encoded) -> Array:

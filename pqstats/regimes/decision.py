@@ -15,6 +15,7 @@ import numpy as np
 from pqstats.arrays import Array, blocks
 from pqstats.data.columns import Column
 from pqstats.data.table import Table
+from pqstats.design.closed_arms import codes_of
 from pqstats.design.coder import Encoded, StageCoder
 from pqstats.errors import DataError, listing
 from pqstats.estimation.arms import best_arms, recommended_arm
@@ -138,6 +139,27 @@ def distinct_profiles(encoded: Encoded) -> tuple[Array | slice, Array | slice]:
     open_arms = [(is_open, 2) for is_open in encoded.is_open if not is_open.all()]
     profile = combine([*filter(None, repeats), *open_arms], encoded.rows.size)
     return representatives(profile), profile[0]
+
+
+def distinct_patients(
+    coder: StageCoder, encoded: Encoded, whole: bool = False
+) -> tuple[Encoded, Array]:
+    """One of each kind of patient, and each row's kind. Where most differ, each is its own kind.
+
+    Those of a kind agree in the tailoring variables or, for the `whole` regression, in all of it.
+    """
+    rows, size = encoded.rows, encoded.rows.size
+    names = dict.fromkeys(coder.columns(whole) + [coder.treatment] * whole)
+    tests = [leaf for rule in coder.open_arms.conditions.values() for leaf in rule.leaves]
+    by_row = all(x.by_row for x in coder.factors.values()) and all(x.by_row for x in tests)
+    if not (size and by_row and all(rows[name].repeats for name in names)):
+        return encoded, np.arange(size)
+    kind, count = combine((codes_of(rows[name]) for name in names), size)
+    row = representatives((kind, count))
+    chosen, is_chosen = np.sort(row), np.zeros(size, dtype=bool)
+    is_chosen[row] = True
+    parts = (values[:, chosen] for values in (encoded.tailoring, encoded.is_open, encoded.main))
+    return Encoded(rows.where(is_chosen), *parts), chosen.searchsorted(row).take(kind)
 
 
 def arms_given(coder: StageCoder, encoded: Encoded) -> Array:
