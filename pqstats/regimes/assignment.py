@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pqstats.arrays import Array, divide
+from pqstats.arrays import Array, divide, sum_by
 from pqstats.estimation.trial import Nuisance, Trial
 
 
@@ -37,7 +37,7 @@ class Assignment:
         return cls(probability, divide(weight, on_arm), stratum=stratum, weight=weight)
 
     def through_models(self, slope: Array) -> Array | float:
-        """Each row's influence through fitted propensities, given the slope in each ln p."""
+        """Each row's influence through fitted propensities, given slopes (..., rows) in ln p."""
         return sum(slope @ model.log_slope.T @ model.influence for model in self.models)
 
     def through_shares(self, trial: Trial, index: int, slope: Array) -> Array:
@@ -46,10 +46,12 @@ class Assignment:
             return np.zeros_like(slope)
         count, eligible = trial.count[0], trial.stages[index].eligible[0]
         slopes, weights = slope * eligible * count, self.weight * count
-        on_arm, in_all = (
-            divide(np.bincount(group, slopes), np.bincount(group, weights))[group]
-            for group in _groups(trial, index, self.stratum)
-        )
+
+        def ratio(group: Array) -> Array:
+            totals = np.bincount(group, weights)
+            return divide(sum_by(group, slopes, len(totals)), totals).take(group, axis=-1)
+
+        on_arm, in_all = map(ratio, _groups(trial, index, self.stratum))
         return self.weight * (on_arm - in_all)
 
 

@@ -80,7 +80,7 @@ class AverageEffects:
         trial, by_log_p = self.trial, -self._ratios * self._resid
         through_q = self._through_q * self._fit.resid()
         by_weight = self._heterogeneity - by_log_p
-        by_weight += [self._assignment.through_shares(trial, self._number, g) for g in by_log_p]
+        by_weight += self._assignment.through_shares(trial, self._number, by_log_p)
         influence = by_weight + through_q + through_dropout(trial, by_weight)
         for model in (model for model in trial.nuisances if self._number in model.stages):
             influence += through_q @ model.log_slope.T @ model.influence

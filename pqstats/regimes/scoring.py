@@ -5,9 +5,10 @@ of V₁, from
 
     Vₜ = Qₜ(dₜ) + rₜ·(Rₜ + Vₜ₊₁ − Qₜ(dₜ))
 
-(Zhang, Tsiatis, Laber and Davidian, 2013, Biometrika 100). Arrays are (rows,), and hold the value
-for one of a row's patients. A regime maps each stage to the arm that it gives each row. With
-censored times, the outcome is Y* and Vₜ₊₁ is multiplied by the carry; see nuisance/censoring.py.
+(Zhang, Tsiatis, Laber and Davidian, 2013, Biometrika 100). Arrays are (rows,) or, for several
+regimes at once, (batch, rows). They hold the value for one of a row's patients. A regime maps each
+stage to the arm that it gives each row. With censored times, the outcome is Y* and Vₜ₊₁ is
+multiplied by the carry; see nuisance/censoring.py.
 """
 
 from __future__ import annotations
@@ -17,13 +18,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from pqstats.arrays import Array, sum_by, transpose
+from pqstats.arrays import Array, blocks, consecutive, sum_by, transpose
 from pqstats.errors import DataError
 from pqstats.estimation.arms import recommended_arm
 from pqstats.estimation.estimators import Following, Selected, hard_max, merit
 from pqstats.estimation.families import stage_models
 from pqstats.estimation.links import Link
 from pqstats.estimation.policies import Policy
+from pqstats.estimation.quasi_likelihood import QuasiLikelihood
 from pqstats.estimation.recursion import Estimator, Recursion, recurse
 from pqstats.estimation.resamples import resample_rows, training_draws
 from pqstats.estimation.stage_model import StageFit, StageModel
@@ -60,14 +62,18 @@ class Evaluator:
         self._share_leverage = at_last_stage(trial, [0.0, *(a.leverage for a in assignments)])[0]
         self._leverage = np.maximum(self._share_leverage, outcome_leverage(self._hard_max)[0])
 
-    def score(self, regime: dict[int, Array], augmented: bool) -> Scored:
-        if not augmented:
-            return self._score(regime, None, self._share_leverage)
-        following = Following({t: arm[None] for t, arm in regime.items()})
-        # Stage 0 would only average the first stage's Q, so it is left out.
-        fits = recurse(self._models[1:], Estimator(following, True), self._hard_max.fits[-1]).fits
-        q = {t: _q(fit, following(fit))[0] for t, fit in enumerate(fits, 1)}
-        return self._score(regime, q, self._leverage)
+    def score(self, regimes: list[dict[int, Array]], augmented: bool) -> list[Scored]:
+        scored, parts = [], blocks(len(regimes), self.trial.n_rows, least=1)
+        if isinstance(self._models[-1], QuasiLikelihood):
+            # Under a link, each regime's Q has weights of its own, so no work is shared.
+            parts = consecutive([1] * len(regimes))
+        for part in parts:
+            arms = {t: np.array([regime[t] for regime in regimes[part]]) for t in regimes[0]}
+            if augmented:
+                scored += self._score(arms, self._q_under(arms), self._leverage)
+            else:
+                scored += self._score(arms, None, self._share_leverage)
+        return scored
 
     def cross_fit(
         self, estimator: Estimator, fold: Array, others: list[dict[int, Array]]
@@ -94,10 +100,10 @@ class Evaluator:
             following = Estimator(Following(arms), True, selection)
             steps = recurse(models, following, last).pseudo_outcomes
             q = {t: _q(step.fit, step.policy) for t, step in steps.items()}
-            given = zip(*(arm[held_out] for arm in arms.values()))
-            fitted = zip(*(values[held_out].clip(*ranges[t]) for t, values in q.items()))
-            for scored, arm, values in zip(splits, given, fitted):
-                scored.append(self._score(dict(zip(arms, arm)), dict(zip(q, values)), 0.0))
+            given = {t: arm[held_out] for t, arm in arms.items()}
+            fitted = {t: values[held_out].clip(*ranges[t]) for t, values in q.items()}
+            for split, scored in zip(splits, self._score(given, fitted, 0.0)):
+                split.append(scored)
         return splits
 
     def estimates(self, splits: list[list[Scored]], link: Link | None) -> Estimates:
@@ -119,24 +125,30 @@ class Evaluator:
         follows = np.array([[scored.slopes != 0 for scored in split] for split in splits])
         return (follows * self._count @ transpose(follows)).mean(axis=0)
 
+    def _q_under(self, regime: dict[int, Array]) -> dict[int, Array]:
+        following = Following(regime)
+        # Stage 0 would only average the first stage's Q, so it is left out.
+        fits = recurse(self._models[1:], Estimator(following, True), self._hard_max.fits[-1]).fits
+        return {t: _q(fit, following(fit)) for t, fit in enumerate(fits, 1)}
+
     def _score(
         self, regime: dict[int, Array], q: dict[int, Array] | None, leverage: Array | float
-    ) -> Scored:
+    ) -> list[Scored]:
         trial, count = self.trial, self._count
         rewards = {t: reward[0] for t, reward in trial.rewards.items()}
         eligible = {t: trial.stages[t].eligible[0] for t in regime}
         ratios = following_ratios(trial, list(self.assignments.values()), regime)
         weights = list(accumulate(ratios.values(), np.multiply, initial=self._weight))
-        if not weights[-1].any():
+        if not weights[-1].any(axis=1).all():
             raise DataError(
                 "No patient followed the learned regime, so its value cannot be checked. That "
                 "needs more patients, or fewer stages and arms."
             )
         # `direct` is the influence at known probabilities, and `by_log_p` the slope in each ln pₜ.
         if q is None:
-            slopes, outcome = weights[-1] / (weights[-1] @ count), outcome_from(trial, 1)
+            slopes, outcome = weights[-1] / (weights[-1] @ count)[:, None], outcome_from(trial, 1)
             estimate = (slopes * count) @ outcome
-            direct = slopes * (outcome - estimate)
+            direct = slopes * (outcome - estimate[:, None])
             by_log_p = dict.fromkeys(ratios, -direct)
         else:
             slopes, value, by_log_p = weights[-1], np.zeros(()), {}
@@ -145,15 +157,15 @@ class Evaluator:
                 correction = ratios[t] * (value - q[t]) * eligible[t]
                 value = np.where(eligible[t], q[t] + correction, value)
                 by_log_p[t] = -weights[t - 1] * uncensored_weight(trial, t) * correction
-            estimate = (self._weight * count) @ value
-            direct = self._weight * (value - estimate)
+            estimate = value @ (self._weight * count)
+            direct = self._weight * (value - estimate[:, None])
         slopes = slopes * uncensored_weight(trial, len(ratios))
         assigned = self.assignments.items()
         by_weight = direct + sum(a.through_shares(trial, t, by_log_p[t]) for t, a in assigned)
         influence = by_weight + through_dropout(trial, by_weight)
         influence += sum(a.through_models(by_log_p[t]) for t, a in assigned)
-        influence = self._by_unit(influence, slopes / (slopes @ count), leverage)
-        return Scored(float(estimate), influence, slopes)
+        influence = self._by_unit(influence, slopes / (slopes @ count)[:, None], leverage)
+        return list(map(Scored, estimate.tolist(), influence, slopes))
 
     def _by_unit(self, influence: Array, share: Array, leverage: Array | float) -> Array:
         """`Scored.influence`, from each patient's influence and `share` of the outcomes' weight."""

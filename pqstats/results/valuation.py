@@ -111,7 +111,7 @@ def _values(source: Source, each: list[Prepared], method: str) -> RegimeValues:
     names, scored = list(each[0][1]), []
     for strata, regimes in each:
         evaluator = Evaluator(strata.design.model, strata.trial, assignments(strata))
-        scores = [evaluator.score(regimes[name], method == "aipw") for name in names]
+        scores = evaluator.score([regimes[name] for name in names], method == "aipw")
         scored.append((evaluator, [scores]))
     return _results(source, names, method, scored)
 

@@ -59,7 +59,7 @@ class Aims:
         if absent := [name for name in names if name not in regimes]:
             raise DataError(f"Nobody followed {listing(absent)}.")
         evaluator = Evaluator(strata.design.model, strata.trial, assignments(strata))
-        splits = [[evaluator.score(regimes[name], augmented=True) for name in names]]
+        splits = [evaluator.score([regimes[name] for name in names], augmented=True)]
         estimates = evaluator.estimates(splits, None)
         answers: dict[str, Array] = {}
         rows = dict(zip(names, np.eye(len(names))))

@@ -23,9 +23,9 @@ class Uncorrected(Evaluator):
         return influence
 
     def values(self):
-        regime = dict.fromkeys((1, 2), np.ones(self.trial.n_rows, dtype=int))
+        regime = dict.fromkeys((1, 2), np.ones((1, self.trial.n_rows), dtype=int))
         q = {t: np.sin(t * np.arange(self.trial.n_rows)) for t in regime}
-        return [self._score(regime, held, 0.0) for held in (None, q)]
+        return [self._score(regime, held, 0.0)[0] for held in (None, q)]
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
