@@ -30,6 +30,7 @@ class Scores:
     open_if: dict[int, str]
     has_ties: bool  # whether a subgroup of patients lies on the boundary
     partial: bool  # whether arms that no patient is given were left out
+    levels: dict[str, list[str]]  # of each categorical factor
 
 
 def find_scores(decision: Decision, patients: Encoded | None, arms: list[int]) -> Scores:
@@ -47,7 +48,9 @@ def find_scores(decision: Decision, patients: Encoded | None, arms: list[int]) -
             break
     open_if = {a: rule.text for a, rule in coder.open_arms.conditions.items() if a in arms}
     partial = len(arms) < len(coder.arms)
-    return Scores(arms, columns, slopes, open_if, decision.record.has_zero_subgroup, partial)
+    levels = {name: list(map(str, factor.levels or ())) for name, factor in coder.factors.items()}
+    has_ties = decision.record.has_zero_subgroup
+    return Scores(arms, columns, slopes, open_if, has_ties, partial, levels)
 
 
 def _natural_units(coder: StageCoder) -> tuple[list[str], Array]:

@@ -65,6 +65,26 @@ def relabel(names: list[str], labels: Any) -> list[str]:
     return shown
 
 
+def as_product(name: str, levels: Mapping[str, list[str]]) -> str:
+    """A design column as arithmetic: C(g)[T.2]:x is (g = 2)*x. Other contrasts keep their names."""
+
+    def written(factor: str) -> str:
+        expression, suffix = _split_level(factor)
+        wrapped = WRAPPED.fullmatch(expression)
+        variable = (wrapped[1] or wrapped[2]) if wrapped else expression
+        for level in levels.get(expression, ()):
+            if suffix in (f"[T.{level}]", f"[{level}]"):
+                return f"({variable} = {level})"
+        return factor
+
+    return "*".join(map(written, factors_of(name)))
+
+
+def difference_name(first: Any, second: Any) -> str:
+    """The first arm less the second, as in "b - a" and "1 - (-1)"."""
+    return f"{first} - ({second})" if str(second).startswith("-") else f"{first} - {second}"
+
+
 def arm_name(treatment: str, label: Any) -> str:
     return label if isinstance(label, str) else f"{treatment} = {label}"
 

@@ -8,7 +8,7 @@ from pqstats.arrays import Array
 from pqstats.regimes.advice import Advice, Spline, Support
 from pqstats.regimes.cases import Between, Cases, Clause, OneOf
 from pqstats.regimes.scores import Scores
-from pqstats.reporting.labels import arm_name
+from pqstats.reporting.labels import arm_name, as_product
 from pqstats.reporting.numbers import level, percent, shortest
 
 NO_EVIDENCE = "no evidence either way"
@@ -118,7 +118,8 @@ def _between(test: Between) -> str:
 
 def _scores(advice: Advice, rule: Scores) -> str:
     names = [_arm(advice, arm) for arm in rule.arms]
-    sums = [_sum(slopes, rule.columns) for slopes in rule.slopes]
+    columns = [as_product(name, rule.levels) for name in rule.columns]
+    sums = [_sum(slopes, columns) for slopes in rule.slopes]
     closed = "".join(f"; {_arm(advice, a)} is open only if {c}" for a, c in rule.open_if.items())
     if len(names) > 2:
         scores = "; ".join(f"{name}: {text}" for name, text in zip(names, sums))

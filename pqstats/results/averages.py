@@ -9,6 +9,7 @@ from pqstats.inference.pooling import combined
 from pqstats.inference.ranges import BoundedDifferences
 from pqstats.regimes.averages import AverageEffects
 from pqstats.regimes.strata import Strata
+from pqstats.reporting.labels import difference_name
 from pqstats.results.hypotheses import contrast_table
 from pqstats.results.source import Source
 
@@ -25,5 +26,6 @@ def average_effect(source: Source, number: int, alpha: float) -> pd.DataFrame:
             "imputed frames, so their effect cannot be pooled. Use each frame's own fit."
         )
     contrasts = combined([effects.estimates().as_regression() for effects in each]).contrasts()
-    index = pd.Index([f"{coder.arms[b]} - {coder.arms[a]}" for a, b in pairs], name="contrast")
+    names = [difference_name(coder.arms[b], coder.arms[a]) for a, b in pairs]
+    index = pd.Index(names, name="contrast")
     return contrast_table(BoundedDifferences.of(contrasts, source.study.spec.link), alpha, index)

@@ -14,6 +14,7 @@ from pqstats.regimes.probabilities import assignments
 from pqstats.regimes.rules import Regime
 from pqstats.regimes.scoring import Evaluator
 from pqstats.regimes.strata import Strata
+from pqstats.reporting.labels import difference_name
 from pqstats.reporting.values import ValueFacts
 from pqstats.results.values import RegimeValues
 from pqstats.simulation.terms import EQUALITY, SCREENING, average_term
@@ -40,7 +41,9 @@ class Aims:
         answers: dict[str, Array] = {}
         for number in {self.averages[term] for term in terms if term in self.averages}:
             effects, arms = AverageEffects(strata, number), strata.design.coders[number - 1].arms
-            names = [average_term(number, f"{arms[b]} - {arms[a]}") for a, b in effects.pairs]
+            names = [
+                average_term(number, difference_name(arms[b], arms[a])) for a, b in effects.pairs
+            ]
             contrasts = effects.estimates().as_regression().contrasts()
             answers.update(zip(names, contrasts.with_interval(alpha).T))
         if of_regimes := [term for term in terms if term not in self.averages]:

@@ -14,7 +14,7 @@ from tests.support import THREE_STAGES, three_stages
 def test_the_first_stage_of_adhd(shared):
     data = shared("data/adhd.csv")
     model = pql(["~ 1", "y ~ a1 + o22"], ["a1 ~ 1", "a2 ~ o22"], data, eligible=[None, "r == 0"])
-    effect = model.fit().stage(1).average_effect().loc["1 - -1"]
+    effect = model.fit().stage(1).average_effect().loc["1 - (-1)"]
     assert (effect.estimate, effect.se) == pytest.approx((0.253, 0.209), abs=5e-4)
 
 

@@ -67,6 +67,8 @@ def without_rows(results):
         ("A ~ I(year + 0) + I(year**2) + z", "(year - 2005)**2 / 50 - 1 + z", False),
         ("A ~ center(year) + standardize(z)", "year / 10 - 200.5 + z", False),
         ("B ~ x + z", "x + z", False),
+        ("A ~ x * z + C(g)", "x + z + g - 1.5", False),
+        ("A ~ z + C(g):x", "x * g + z", False),
         ("A ~ C(g) + s", "g - 1.5 + s", True),
     ],
 )
