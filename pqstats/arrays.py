@@ -12,12 +12,17 @@ Array = NDArray[Any]
 ALL = slice(None)
 
 # Numbers in one temporary block: few enough for the cache, and enough to be worth numpy's overhead.
-LARGEST_BLOCK, SMALLEST_BLOCK = 2**18, 2**15
+LARGEST_BLOCK, SMALLEST_BLOCK = 2**18, 2**17
+
+
+# BLAS copies the factors of a matrix product first. With this few rows, of this length or more,
+# that costs more than the arithmetic, and it is quicker to take one row at a time.
+FEW_ROWS, LONG_ROW = 7, 1024
 
 
 def blocks(length: int, width: int, least: int = 64) -> list[slice]:
     """Cut `length` items of `width` numbers each into slices, small beside the whole."""
-    numbers = min(max(length * width // 16, SMALLEST_BLOCK), LARGEST_BLOCK)
+    numbers = min(max(length * width // 8, SMALLEST_BLOCK), LARGEST_BLOCK)
     step = max(numbers // max(width, 1), least)
     return [slice(start, start + step) for start in range(0, max(length, 1), step)]
 
@@ -36,6 +41,8 @@ def divide(numerator: Array | float, denominator: Array | float, otherwise: floa
 
 
 def dot(left: Array, right: Array) -> Array:
+    if left.shape[-1] == right.shape[-1] >= LONG_ROW:
+        return (left[..., None, :] @ right[..., None])[..., 0, 0]
     return np.einsum("...i,...i->...", left, right)
 
 
@@ -54,9 +61,25 @@ def transpose(matrix: Array) -> Array:
     return matrix.swapaxes(-1, -2)
 
 
+def cross_sum(left: Array, right: Array) -> Array:
+    """Σ l·r' (..., i, j), over the columns l of `left` (..., i, rows) and r of `right`."""
+    if left.shape[-1] < LONG_ROW or min(left.shape[-2], right.shape[-2]) > FEW_ROWS:
+        return left @ transpose(right)
+    if left.shape[-2] > right.shape[-2]:
+        return transpose(cross_sum(right, left))
+    return matvec(right[..., None, :, :], left)
+
+
 def outer_sum(columns: Array) -> Array:
-    """The sum of the columns' outer products. BLAS needs half a general product's work for it."""
-    return columns @ transpose(columns)
+    """Σ c·c', over the `columns`. BLAS needs half a general product's work for it."""
+    size, length = columns.shape[-2:]
+    if length < LONG_ROW or size % 2 == 0 or size == 1:
+        return cross_sum(columns, columns)
+    # BLAS takes rows in pairs, and is much slower with one left over.
+    total = np.empty((*columns.shape[:-1], size))
+    total[..., 1:, 1:] = outer_sum(columns[..., 1:, :])
+    total[..., 0, :] = total[..., 0] = matvec(columns, columns[..., 0, :])
+    return total
 
 
 def pick(values: Array, index: Array) -> Array:

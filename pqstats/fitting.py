@@ -125,7 +125,7 @@ def goodness_of_fit(fit: StageFit, coder: StageCoder) -> tuple[Array, Array]:
     normal, response = fit.normal, fit.response.values
     if fit.stage.has_intercept or has_constant(coder):
         response = response - (dot(normal.row_weight, response) / normal.total)[:, None]
-    total = dot(normal.row_weight * response, response)
+    total = dot(normal.weigh(response), response)
     return fit.scale, 1 - divide(fit.scale * (normal.nobs - fit.stage.n_terms), total)
 
 
@@ -163,13 +163,16 @@ def _records(designs: list[Design], fit: StageFit, unpenalized: StageFit) -> lis
 def _zero_shares(fit: StageFit) -> Array:
     """The share (batch,) of subjects' open pairs of arms whose effect is zero."""
     choice, coding = fit.stage.choice, fit.stage.choice.coding
-    subjects = choice.by_profile(fit.trial.count * fit.stage.eligible)
-    zero = np.zeros(subjects.shape)
-    for pairs in blocks(len(coding.first), zero.size, least=1):
-        size = np.abs(coding.half_effects(choice.tailoring, fit.psi, pairs))
-        zero += ((size <= fit.tie[:, None, None]) & coding.open_pairs(choice.is_open, pairs)).sum(1)
-    arms = choice.is_open.sum(axis=1)
-    return dot(zero, subjects) / dot(arms * (arms - 1) / 2, subjects)
+    count, stage = fit.trial.count, fit.stage
+    subjects = choice.by_profile(count if stage.all_eligible else count * stage.eligible)
+    zero = np.zeros(len(subjects))
+    for pairs in blocks(len(coding.first), subjects.size, least=1):
+        is_zero = (
+            np.abs(coding.half_effects(choice.tailoring, fit.psi, pairs)) <= fit.tie[:, None, None]
+        )
+        is_zero &= coding.open_pairs(choice.is_open, pairs)
+        zero += dot(is_zero, subjects[:, None]).sum(axis=1)
+    return zero / dot(choice.n_open * (choice.n_open - 1) / 2, subjects)
 
 
 def _overlap(trial: Trial, index: int, propensity: Propensity) -> Array:

@@ -36,33 +36,32 @@ def make_stage(
     for part in blocks(len(arm), len(x)):
         x[n_main:, part] = coding.columns(tailoring[:, part], coding.indicators(arm[part]))
 
-    main_names, candidates = data.main.names, None
+    main_names, candidates, measured = data.main.names, None, tailoring
     if data.too_many_terms:
         # Only the intercept and the treatment's own columns are fitted without a penalty.
-        candidates = spread(x, eligible)[None]
+        candidates, measured = spread(x, eligible)[None], tailoring[:1]
         x, n_main = x[[0, *range(n_main, n_main + coding.n_arms - 1)]], 1
-    factor, independent = triangular_factor(x, total)
+    columns, places = _with_tailoring(x, main_names[:n_main], measured, data.tailoring.names)
+    whole, independent = triangular_factor(columns, total)
+    factor, of_main, of_tailoring = whole[: len(x), : len(x)], whole[:, :n_main], whole[:, places]
     if not independent:
         kept = identified_columns(factor, data, coding, tailoring, is_open)
         x, factor = x if len(kept) == len(x) else x[kept], triangle_of(factor[:, kept])
         coding = ArmCoding(coding.n_arms, len(tailoring), kept[kept >= n_main] - n_main)
-        main_names = [main_names[index] for index in kept[kept < n_main]]
+        kept_main = kept[kept < n_main]
+        main_names, of_main = [main_names[index] for index in kept_main], whole[:, kept_main]
         n_main = len(main_names)
-    # These serve intervals, which a stage with too many terms has none of.
-    measured = tailoring if candidates is None else tailoring[:1]
-    tailoring_factor = triangular_factor(measured, total)[0]
+    # R's columns have the same cross-products as the rows' have, in far fewer numbers.
+    tailoring_factor = triangle_of(of_tailoring)
     tailoring_basis = inverse_triangle(tailoring_factor)
-    moments = sum(
-        (measured[:, part] * total[part]) @ x[:n_main, part].T for part in blocks(len(arm), len(x))
-    )
-    basis = orthonormalize(x, factor)
+    typical_main = tailoring_basis @ (of_tailoring @ tailoring_basis).T @ of_main
+    basis = orthonormalize(x, total, factor)
 
     profile = None if eligible.all() else np.arange(len(arm))
     if (parts := data.codes(tailoring_only=True)) is not None:
         codes = combine(((c if rows is None else c.take(rows), k) for c, k in parts), len(arm))
         profile, first = codes[0], representatives(codes)
         tailoring, is_open = tailoring.take(first, axis=1), is_open.take(first, axis=1)
-    typical_main = tailoring_basis @ (tailoring_basis.T @ moments)
     profile = None if profile is None else spread(profile, eligible)
     arm, x = spread(arm, eligible), spread(x, eligible)
     choice = Choice(
@@ -94,3 +93,19 @@ def make_stage(
         data.tailoring_values(),
     )
     return stage, coder
+
+
+def _with_tailoring(
+    x: Array, main_names: list[str], tailoring: Array, names: list[str]
+) -> tuple[Array, list[int]]:
+    """`x` and then any tailoring columns that are no main effect, with each one's place."""
+    main = {name: place for place, name in enumerate(main_names)}
+    places, others = [], []
+    for name, column in zip(names, tailoring):
+        # Some of patsy's contrasts give one name to different columns.
+        if name in main and (x[main[name]] == column).all():
+            places.append(main[name])
+        else:
+            places.append(len(x) + len(others))
+            others.append(column)
+    return np.vstack([x, *others]) if others else x, places

@@ -54,6 +54,11 @@ class Column:
             return self.values, len(self.labels)
         return self._distinct and (self._distinct[0], len(self._distinct[1]))
 
+    @cached_property
+    def counts(self) -> Array:
+        """How many rows have each label, where none is missing."""
+        return np.bincount(self.values)
+
     def few_values(self) -> list[Any]:
         """The distinct values in order, or none for amounts, IDs and free text."""
         if self.labels is not None:
@@ -213,9 +218,12 @@ class Column:
         is_new = np.concatenate([np.ones(len(glance[:1]), dtype=bool), glance[1:] != glance[:-1]])
         if 2 * np.count_nonzero(is_new) > len(glance):
             return None
-        if len(self.values) > GLANCE or self.missing is not None:
-            return pd.factorize(self.values, sort=True)
-        return glance[is_new].searchsorted(self.values), glance[is_new]
+        # Comparing with the few values seen is much quicker than hashing, if there are no others.
+        if len(seen := glance[is_new]) <= FEW:
+            codes = (self.values >= seen[1:, None]).sum(axis=0)
+            if (seen.take(codes) == self.values).all():
+                return codes, seen
+        return pd.factorize(self.values, sort=True)
 
 
 def _whole_as_int(numbers: Array) -> list[Any]:

@@ -133,7 +133,7 @@ class StageData:
 
     def _check_smallest_arm(self) -> str | None:
         """The same where one arm has too few rows, as it can well before the stage has."""
-        counts, needed = np.bincount(self.arms.values), len(self.tailoring.names)
+        counts, needed = self.arms.counts, len(self.tailoring.names)
         if counts.min() >= needed or self.is_open is not None or not self._can_select:
             return None
         # Without its main effect, a term borrows from the other arms.

@@ -20,6 +20,8 @@ class ArmCoding:
     ----------
     lift : (arms, tailoring terms, effect columns)
         A subject with profile v on arm a has effect columns ``v @ lift[a]``.
+    against_first : ((arms − 1) · tailoring terms, effect columns)
+        `lift` for each later arm, less that of the first.
     first, second : (pairs,)
         Every pair of arms, in order.
     kept : (effect columns,)
@@ -34,6 +36,7 @@ class ArmCoding:
         self.n_arms, self.arms = n_arms, np.arange(n_arms)
         self.kept = np.arange(n_tailoring * (n_arms - 1)) if kept is None else kept
         self.lift = lift.reshape(n_arms, n_tailoring, -1).take(self.kept, axis=2)
+        self.against_first = (self.lift[1:] - self.lift[0]).reshape(-1, len(self.kept))
         self.first, self.second = np.array(list(combinations(range(n_arms), 2))).T
 
     def columns(self, tailoring: Array, mix: Array) -> Array:
@@ -49,6 +52,11 @@ class ArmCoding:
     def arm_effects(self, tailoring: Array, psi: Array) -> Array:
         """Each arm's Q less the main effects, as (batch, arms, profiles)."""
         return _apply(self._slopes(psi), tailoring)
+
+    def advantages(self, tailoring: Array, psi: Array) -> Array:
+        """Each later arm's Q less the first's, as (batch, arms − 1, profiles)."""
+        slopes = psi @ self.against_first.T
+        return _apply(slopes.reshape(len(psi), self.n_arms - 1, -1), tailoring)
 
     def half_effects(self, tailoring: Array, psi: Array, pairs: Array | slice = ALL) -> Array:
         """Half of the second arm's Q less the first's, as (batch, pairs, profiles)."""
@@ -87,10 +95,11 @@ def best_arms(merit: Array, candidates: Array, tie: Array | float) -> Array:
 
 def shares(policy: Array) -> Array:
     """Relative weights (..., arms, profiles), scaled to add up to 1 over the arms."""
-    weights = policy.astype(float)
     # Every profile has a best arm, so only ties can make the count larger.
-    if policy.dtype != bool or np.count_nonzero(policy) * policy.shape[-2] > policy.size:
-        weights /= np.einsum("...ak->...k", weights)[..., None, :]
+    if policy.dtype == bool and np.count_nonzero(policy) * policy.shape[-2] == policy.size:
+        return policy.view(np.int8)
+    weights = policy.astype(float)
+    weights /= np.einsum("...ak->...k", weights)[..., None, :]
     return weights
 
 

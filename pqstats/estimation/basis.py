@@ -10,12 +10,15 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from pqstats.arrays import Array, blocks, gram
+from pqstats.arrays import Array, blocks, dot, gram
 
 # A column is dependent when less than this share of its length is new, as in R's lm.
 DEPENDENT = 1e-7
 # Cross-products cannot tell a share below this from rounding, so QR takes over.
 DOUBTFUL = 1e-3
+# Rounding leaves R⁻ᵀx about 1e-16 times its largest variance inflation factor from orthonormal.
+# Past this factor a second pass mends that (Yamamoto et al., 2015, ETNA 44).
+LARGEST_INFLATION = 1e3
 
 
 def triangular_factor(x: Array, weight: Array) -> tuple[Array, bool]:
@@ -56,11 +59,11 @@ def inverse_triangle(factor: Array) -> Array:
     return lapack.dtrtri(factor)[0]
 
 
-def orthonormalize(x: Array, factor: Array) -> Array:
+def orthonormalize(x: Array, weight: Array, factor: Array) -> Array:
     """Overwrite `x` with orthonormal columns; return the map from their coefficients to x's."""
-    basis = inverse_triangle(factor)
-    for part in blocks(x.shape[1], len(x)):
-        x[:, part] = basis.T @ x[:, part]
+    basis = _divide_out(x, factor)
+    if (dot(basis, basis) * dot(factor.T, factor.T)).max() > LARGEST_INFLATION:
+        basis = basis @ _divide_out(x, triangular_factor(x, weight)[0])
     return basis
 
 
@@ -70,5 +73,13 @@ def orthonormal_span(x: Array) -> Array:
     factor, independent = triangular_factor(x, weight)
     kept = np.delete(np.arange(len(x)), [] if independent else list(dependencies(factor)))
     span = x[kept]
-    orthonormalize(span, triangle_of(factor[:, kept]))
+    orthonormalize(span, weight, triangle_of(factor[:, kept]))
     return span
+
+
+def _divide_out(x: Array, factor: Array) -> Array:
+    """Overwrite `x` with R⁻ᵀx, and return R⁻¹."""
+    basis = inverse_triangle(factor)
+    for part in blocks(x.shape[1], len(x)):
+        x[:, part] = basis.T @ x[:, part]
+    return basis

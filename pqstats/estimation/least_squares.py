@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from pqstats.arrays import ALL, Array, matvec, transpose, vecmat
+import numpy as np
+
+from pqstats.arrays import ALL, Array, cross_sum, matvec, transpose, vecmat
 from pqstats.estimation.policies import Policy
 from pqstats.estimation.stage_model import Response, StageFit, StageModel
 
@@ -12,7 +14,7 @@ class LeastSquares(StageModel):
 
     def fit(self, response: Response) -> StageFit:
         normal = self.normal
-        moments = vecmat(normal.row_weight * response.values, transpose(self.stage.x))
+        moments = vecmat(normal.weigh(response.values), transpose(self.stage.x))
         if self.fallback is not None:
             moments += normal.ridge[:, None] * self.fallback
         return LeastSquaresFit(self, response, normal, matvec(normal.root, moments))
@@ -23,27 +25,29 @@ class LeastSquaresFit(StageFit):
         return vecmat(self.coef, self.stage.x[..., rows])
 
     def fitted_slope(self, left: Array, rows: slice) -> Array:
-        return left @ transpose(self.stage.x[..., rows])
+        return cross_sum(left, self.stage.x[..., rows])
 
     def gain(self, policy: Policy) -> Array:
         # The main effects are the same under every arm, and cancel.
-        choice, effects = self.stage.choice, self.arm_effects()
-        gain = policy.average(effects)
-        gain -= choice.at_arm(effects, choice.arm)
-        gain *= self.stage.eligible
-        return gain
+        choice = self.stage.choice
+        advantages = choice.on_rows(choice.coding.advantages(choice.tailoring, self.psi))
+        return np.einsum("bar,bar->br", self._switch(policy, ALL), advantages)
 
     def gain_slope(self, policy: Policy, left: Array, rows: slice) -> Array:
         stage, choice = self.stage, self.stage.choice
-        switch = policy.on_rows(rows)
-        switch -= choice.arm[:, None, rows] == choice.coding.arms[:, None]
-        if not stage.eligible[:, rows].all():
-            switch *= stage.eligible[:, None, rows]
-        by_psi = choice.coding.columns(choice.on_rows(choice.tailoring, rows), switch)
-        return left @ transpose(by_psi) @ stage.basis[:, stage.effects]
+        tailoring = choice.on_rows(choice.tailoring, rows)
+        by_arm = self._switch(policy, rows)[:, :, None] * tailoring[:, None]
+        moments = cross_sum(left, by_arm.reshape(len(by_arm), -1, by_arm.shape[-1]))
+        return moments @ choice.coding.against_first @ stage.basis[:, stage.effects]
 
     def link_slope(self, policy: Policy, rows: slice) -> Array:
         return self.stage.eligible[:, rows]
 
     def variance(self, rows: slice = ALL) -> Array:
         return self.scale[:, None]
+
+    def _switch(self, policy: Policy, rows: slice) -> Array:
+        """π less the arm given (batch, arms − 1, rows). The first arm's is minus their sum."""
+        stage = self.stage
+        switch = policy.on_rows(rows)[:, 1:] - stage.choice.given[:, 1:, rows]
+        return switch if stage.all_eligible else switch * stage.eligible[:, None, rows]

@@ -80,15 +80,15 @@ def _patient_scores(
     slices = consecutive([fit.stage.n_terms for fit in first])
     for rows in row_blocks(first):
         # A row that stands for n patients adds its outer product n times.
-        root_count = np.sqrt(first[0].trial.count[:, rows])
-        scores = np.empty((len(root_count), slices[-1].stop, root_count.shape[1]))
+        count = first[0].trial.count[:, rows]
+        scores = np.empty((len(count), slices[-1].stop, count.shape[1]))
         # Systems share much: a stage's leverages, and often the whole of its fit.
         factors: dict[NormalEquations, Array] = {}
         in_place: dict[int, StageFit] = {}
         for number, system in enumerate(systems):
             for stage, (fit, terms) in enumerate(zip(system.fits, slices)):
                 if fit.normal not in factors:
-                    factors[fit.normal] = root_count * _correction(fit, cov_type, rows)
+                    factors[fit.normal] = np.sqrt(count * _correction(fit, cov_type, rows))
                 if in_place.get(stage) is not fit:
                     fit.scores(rows, factors[fit.normal], out=scores[:, terms])
                     in_place[stage] = fit
@@ -104,10 +104,11 @@ def _relative_inflation(fit: StageFit, rows: slice) -> Array:
 
 
 def _correction(fit: StageFit, cov_type: str, rows: slice) -> Array | float:
+    """c²."""
     if cov_type == "HC0":
         return 1.0
     if cov_type == "HC1":
         nobs = fit.normal.nobs[:, None]
-        return np.sqrt(nobs / np.maximum(nobs - fit.stage.n_terms, 1))
+        return nobs / np.maximum(nobs - fit.stage.n_terms, 1)
     inflated = inflation(fit.normal.leverage[:, rows])
-    return inflated if cov_type == "HC3" else np.sqrt(inflated)
+    return inflated**2 if cov_type == "HC3" else inflated

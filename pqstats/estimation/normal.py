@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pqstats.arrays import Array, gram, transpose, vecmat
+from pqstats.arrays import Array, dot, gram, transpose, vecmat
 from pqstats.estimation.trial import Trial
 
 # The study's own information is the identity, so these are relative to it. A resample has lost
@@ -56,9 +56,16 @@ class NormalEquations:
         self._is_orthonormal = variance is None and not is_resampled
         one_patient_each = trial.cells is None and not is_resampled
         self.row_weight = weight if one_patient_each else trial.count * weight
-        self.information = gram(stage.x, self.row_weight)
+        self._is_unweighted = self.row_weight is stage.weight and stage.all_eligible
+        self._is_unweighted &= not (stage.weighted or is_resampled)
+        self.total = np.maximum(np.einsum("bi->b", self.row_weight), RIDGE)
+        self.nobs = np.rint(self.total if self._is_unweighted else dot(trial.count, stage.eligible))
         self.ridge = np.zeros(len(self.row_weight)) if ridge is None else ridge
         identity = np.eye(stage.n_terms)
+        if self._is_orthonormal:
+            self.information = self.root = identity[None].repeat(len(self.row_weight), axis=0)
+            return
+        self.information = gram(stage.x, self.row_weight)
         if is_resampled and ridge is None:
             lower = np.linalg.cholesky(self.information + PIVOT_FLOOR * identity)
             lost = np.einsum("bii->bi", lower).min(axis=1) ** 2 < SINGULAR
@@ -66,9 +73,11 @@ class NormalEquations:
             lower[lost] = np.linalg.cholesky(self.information[lost] + RIDGE * identity)
         else:
             lower = np.linalg.cholesky(self.information + self.ridge[:, None, None] * identity)
-        self.root: Array = np.linalg.inv(lower)
-        self.total = np.maximum(np.einsum("bi->b", self.row_weight), RIDGE)
-        self.nobs = np.rint(vecmat(trial.count, stage.eligible[..., None].astype(float))[:, 0])
+        self.root = np.linalg.inv(lower)
+
+    def weigh(self, values: Array) -> Array:
+        """W·values (batch, rows), which may be `values` itself."""
+        return values if self._is_unweighted else self.row_weight * values
 
     def unrotate(self, rotated: Array) -> Array:
         """The coefficients on the stage's orthonormal columns."""
@@ -103,5 +112,4 @@ class NormalEquations:
     def leverage(self) -> Array:
         """h = w·x'G⁻¹x (batch, rows)."""
         leverage = np.einsum("bir,bir->br", *[self.rotated_columns()] * 2)
-        leverage *= self.weight
-        return leverage
+        return leverage if self._is_unweighted else self.weight * leverage

@@ -54,10 +54,11 @@ class PenaltyPath:
         self._power = 1.0 if penalty.scad else penalty.phi + 1
         # The loss spreads over J arms as (4/J²)·Σ over pairs, while the penalty is a plain sum.
         study = fit.trial.study or fit.trial
-        arms = choice.is_open.sum(axis=-2)
-        weight = study.stages[fit.model.index].weight * study.count
-        subjects = choice.by_profile(weight) * (arms > 1)
-        self._per_pair = 8 * dot(subjects, arms**-2.0) / subjects.sum(axis=-1)
+        subjects = choice.by_profile(study.stages[fit.model.index].weight * study.count)
+        has_choice = 1.0 * (choice.n_open > 1)
+        self._per_pair = (
+            8 * dot(subjects, has_choice / choice.n_open**2) / dot(subjects, has_choice)
+        )
 
     @cached_property
     def covariance(self) -> Array:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from pqstats.arrays import ALL, Array
 from pqstats.estimation.arms import shares
 from pqstats.estimation.trial import Choice
@@ -15,9 +13,6 @@ from pqstats.estimation.trial import Choice
 class Policy(Protocol):
     def on_rows(self, rows: slice = ALL) -> Array:
         """π (batch, arms, rows)."""
-
-    def average(self, values: Array) -> Array:
-        """Σ π(a)·value(a) for each row (batch, rows), from `values` (batch, arms, profiles)."""
 
 
 @dataclass
@@ -30,9 +25,6 @@ class ProfilePolicy:
     def on_rows(self, rows: slice = ALL) -> Array:
         return shares(self.choice.on_rows(self.weights, rows))
 
-    def average(self, values: Array) -> Array:
-        return self.choice.on_rows(np.einsum("bak,bak->bk", shares(self.weights), values))
-
 
 @dataclass
 class FixedPolicy:
@@ -43,6 +35,3 @@ class FixedPolicy:
 
     def on_rows(self, rows: slice = ALL) -> Array:
         return self.choice.coding.indicators(self.arm[:, rows])
-
-    def average(self, values: Array) -> Array:
-        return self.choice.at_arm(values, self.arm)

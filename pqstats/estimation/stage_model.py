@@ -198,8 +198,10 @@ class StageFit(ABC):
 
     def score_slopes(self, rows: slice, factor: Array | float, out: Array | None = None) -> Array:
         """∂sᵢ/∂Yᵢ (batch, terms, rows), each times its `factor`."""
-        scale = self.stage.weight[:, rows] * factor
-        return np.multiply(self.stage.x[..., rows], scale[:, None], out=out)
+        stage = self.stage
+        # x is 0 for the ineligible, so it needs no weights but unequal ones.
+        scale = stage.weight[:, rows] * factor if stage.weighted else np.atleast_2d(factor)
+        return np.multiply(stage.x[..., rows], scale[:, None], out=out)
 
     @property
     def psi(self) -> Array:
@@ -227,11 +229,11 @@ class StageFit(ABC):
     def scale(self) -> Array:
         """The residual variance (batch,) or, under a link, the dispersion."""
         normal, resid = self.normal, self.resid()
-        mean_square = dot(self.model.normal.row_weight * resid, resid) / normal.total
+        mean_square = dot(self.model.normal.weigh(resid), resid) / normal.total
         df = np.maximum(normal.nobs - self.stage.n_terms, 1.0)
         return np.maximum(mean_square * normal.nobs / df, self._rounding_variance)
 
     @cached_property
     def _rounding_variance(self) -> Array:
         normal, response = self.normal, self.response.values
-        return RESPONSE_ROUNDING**2 * dot(normal.row_weight * response, response) / normal.total
+        return RESPONSE_ROUNDING**2 * dot(normal.weigh(response), response) / normal.total

@@ -43,6 +43,18 @@ class Choice:
         """Whether both arms of a pair are open (batch, pairs, profiles)."""
         return self.coding.open_pairs(self.is_open)
 
+    @cached_property
+    def n_open(self) -> Array:
+        """How many arms are open (batch, profiles), or (1, 1) if all always are."""
+        if self.is_open.all():
+            return np.full((1, 1), self.coding.n_arms)
+        return self.is_open.sum(axis=1)
+
+    @cached_property
+    def given(self) -> Array:
+        """Whether each arm was the one given (batch, arms, rows)."""
+        return self.arm[:, None] == self.coding.arms[:, None]
+
     def by_profile(self, values: Array) -> Array:
         """Add up the rows' values within each profile."""
         return values if self.profile is None else sum_by(self.profile, values, self.n_profiles)
@@ -50,12 +62,6 @@ class Choice:
     def on_rows(self, values: Array, rows: slice = ALL) -> Array:
         """Give each of these rows its profile's values."""
         return values[..., rows] if self.profile is None else pick(values, self.profile[:, rows])
-
-    def at_arm(self, values: Array, arm: Array) -> Array:
-        """Each row's entry of `values` (batch, arms, profiles), at its `arm` (batch, rows)."""
-        places = arm * self.n_profiles
-        places += self.profile_numbers
-        return pick(values.reshape(len(values), -1), places)
 
     def pair_forms(self, to_psi: Array, covariance: Array) -> Array:
         """The matrices F (batch, pairs, tailoring terms, the same) of Var(f) = z'Fz.
@@ -109,6 +115,10 @@ class Stage:
     def choice(self) -> Choice:
         assert self.decision is not None
         return self.decision
+
+    @cached_property
+    def all_eligible(self) -> bool:
+        return bool(self.eligible.all())
 
 
 @dataclass

@@ -29,9 +29,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import erfc
 
-from pqstats.arrays import ALL, Array, blocks, divide, dot, matvec, transpose
+from pqstats.arrays import ALL, Array, blocks, cross_sum, divide, dot, matvec, transpose
 from pqstats.estimation.arms import ArmCoding, shares
 from pqstats.estimation.policies import ProfilePolicy
 from pqstats.estimation.pseudo_outcomes import PseudoOutcome
@@ -40,8 +40,11 @@ from pqstats.estimation.recursion import Recursion
 # κ is this times ln(1 + effect terms in all stages), as set by simulation. More terms make the
 # overshoot larger beside the SE of its mean, so the bound has to miss less of it.
 MARGIN_PER_LOG_TERM = 0.42
-# Past this many SEs g is zero to rounding error, and its exponential would underflow.
-LARGEST_GAP = 10.0
+# Past this many SEs g is not worth computing, and its value there serves. That is above 0, as
+# `Uncertainty` tells the earlier stages' terms by their having a bound.
+LARGEST_GAP, SMALLEST_G = 10.0, 7.5e-25
+# An overshoot below this share of the largest is lost in the sums' rounding error.
+NEGLIGIBLE = 1e-20
 # About how many arrays `overshoot` holds at once for each rival arm, which sizes its blocks.
 NUMBERS_PER_RIVAL = 6
 
@@ -82,13 +85,20 @@ def overshoot(maximum: PseudoOutcome, covariances: Array) -> Array:
         # These are of half-effects, so d and σ are twice as large.
         half_se = np.sqrt(choice.variances(forms[:, :, pairs], profiles).max(axis=1))
         half_gap = np.abs(coding.half_effects(choice.tailoring[..., profiles], psi, pairs))
-        x = np.clip(divide(half_gap, half_se) - margin, 0.0, LARGEST_GAP)
-        g = np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi) - x * ndtr(-x)
+        g = _unit_overshoot(divide(half_gap, half_se) - margin)
         g *= coding.open_pairs(choice.is_open[..., profiles], pairs)
         # Tied best arms share that role equally.
         share = shares(is_best[..., profiles])[:, arms].sum(axis=1)
         total[:, profiles] += 2 * share * np.einsum("bpk,bpk->bk", half_se, g)
     return total
+
+
+def _unit_overshoot(gap: Array) -> Array:
+    """g(max(gap, 0))."""
+    g, is_near = np.full(gap.shape, SMALLEST_G), gap < LARGEST_GAP
+    x = np.maximum(gap[is_near], 0.0)
+    g[is_near] = np.exp(-0.5 * x**2) / np.sqrt(2 * np.pi) - 0.5 * x * erfc(np.sqrt(0.5) * x)
+    return g
 
 
 def _rivals(coding: ArmCoding, is_best: Array) -> Iterator[tuple[slice, Array, Array | slice]]:
@@ -114,16 +124,17 @@ def _stage_bound(
     """P·Σ zᵢbᵢ, and (Σ uᵢbᵢ)·P·(Σ zᵢzᵢ'bᵢ/uᵢ)·P'. The sums are weighted, and run over profiles."""
     choice = maximum.fit.stage.choice
     gram = transpose(projection) @ projection  # uᵢ² = zᵢ'·P'P·zᵢ
-    weighted = choice.by_profile(maximum.fit.model.normal.row_weight)
-    weighted = weighted * overshoot(maximum, covariances)
+    weighted = overshoot(maximum, covariances)
+    weighted *= choice.by_profile(maximum.fit.model.normal.row_weight)
     batch, size, _ = gram.shape
     sum_zb, sum_ub, sum_zzb = np.zeros((batch, size)), np.zeros(batch), np.zeros_like(gram)
-    for profiles in blocks(choice.n_profiles, 4 * batch * size):
-        b = weighted[:, profiles]
-        z = transpose(choice.tailoring_basis) @ choice.tailoring[..., profiles]
+    near = np.flatnonzero((weighted > NEGLIGIBLE * weighted.max(axis=1, keepdims=True)).any(axis=0))
+    for part in blocks(len(near), 4 * batch * size):
+        b = weighted.take(near[part], axis=-1)
+        z = transpose(choice.tailoring_basis) @ choice.tailoring.take(near[part], axis=-1)
         u = np.sqrt(np.abs(np.einsum("bik,bik->bk", gram @ z, z)))
         sum_zb += matvec(z, b)
         sum_ub += dot(u, b)
-        sum_zzb += (z * divide(b, u)[:, None]) @ transpose(z)
+        sum_zzb += cross_sum(z * divide(b, u)[:, None], z)
     matrix = sum_ub[:, None, None] * projection @ sum_zzb @ transpose(projection)
     return matvec(projection, sum_zb), matrix

@@ -9,7 +9,7 @@ which patient i was eligible. See "The small-sample guard" in docs/mathematics.m
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -49,19 +49,20 @@ def outcome_weights(recursion: Recursion) -> Iterator[OutcomeWeights]:
 
 
 def outcome_variance(recursion: Recursion, rows: slice = ALL) -> Array:
-    return at_last_stage(recursion.trial, (fit.variance(rows) for fit in recursion.fits), rows)
+    return at_last_stage(recursion.trial, lambda t: recursion.fits[t].variance(rows), rows)
 
 
 def outcome_leverage(recursion: Recursion, rows: slice = ALL) -> Array:
-    leverages = (fit.normal.leverage[:, rows] for fit in recursion.fits)
-    return at_last_stage(recursion.trial, leverages, rows)
+    fits = recursion.fits
+    return at_last_stage(recursion.trial, lambda t: fits[t].normal.leverage[:, rows], rows)
 
 
-def at_last_stage(trial: Trial, values: Iterable[Array | float], rows: slice = ALL) -> Array:
-    """Each row's value (batch, rows) at the last stage for which it was eligible, or else 0."""
+def at_last_stage(trial: Trial, value: Callable[[int], Array | float], rows: slice = ALL) -> Array:
+    """Each row's `value` (batch, rows) at the last stage for which it was eligible, or else 0."""
     last = np.zeros_like(trial.count[:, rows])
-    for value, stage in zip(values, trial.stages):
-        np.copyto(last, value, where=stage.eligible[:, rows])
+    first = max(t for t, stage in enumerate(trial.stages) if stage.all_eligible or t == 0)
+    for t, stage in enumerate(trial.stages[first:], first):
+        np.copyto(last, value(t), where=stage.all_eligible or stage.eligible[:, rows])
     return last
 
 

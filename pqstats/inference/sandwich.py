@@ -27,7 +27,7 @@ from itertools import product
 
 import numpy as np
 
-from pqstats.arrays import Array, transpose
+from pqstats.arrays import Array, cross_sum, transpose
 from pqstats.estimation.meat import System, meat, row_blocks
 from pqstats.estimation.recursion import Recursion
 from pqstats.inference.outcomes import pseudo_observation_meat
@@ -54,7 +54,7 @@ def jacobian(recursions: Sequence[Recursion], hard_max: int) -> tuple[Array, dic
         tailoring = stage.choice.on_rows(stage.choice.tailoring, rows)
         maximum = recursions[hard_max].pseudo_outcomes[t]
         link_slope = maximum.fit.link_slope(maximum.policy, rows)
-        moments = slopes @ transpose(tailoring * link_slope[:, None])
+        moments = cross_sum(slopes, tailoring * link_slope[:, None])
         projections[t] = projections.get(t, 0.0) + moments @ stage.choice.tailoring_basis
     return matrices, projections
 
@@ -108,5 +108,5 @@ def _nuisance_slope(recursion: Recursion) -> Array | None:
         slopes.append(np.zeros((trial.slices[-1].stop, len(nuisance.influence))))
         for rows, t in product(row_blocks(recursion.fits), nuisance.stages):
             scores = recursion.fits[t].scores(rows, 1.0)[0]
-            slopes[-1][trial.slices[t]] += scores @ nuisance.log_slope[:, rows].T
+            slopes[-1][trial.slices[t]] += cross_sum(scores, nuisance.log_slope[:, rows])
     return np.hstack(slopes) if slopes else None

@@ -59,7 +59,8 @@ class Evaluator:
         self._hard_max = recurse(self._models, hard_max(observed=True))
         self._weight = trial.stages[0].weight[0] / (trial.stages[0].weight[0] @ self._count)
         self._variance = outcome_variance(self._hard_max)[0]
-        self._share_leverage = at_last_stage(trial, [0.0, *(a.leverage for a in assignments)])[0]
+        leverages = [0.0, *(assignment.leverage for assignment in assignments)]
+        self._share_leverage = at_last_stage(trial, lambda t: leverages[t])[0]
         self._leverage = np.maximum(self._share_leverage, outcome_leverage(self._hard_max)[0])
 
     def score(self, regimes: list[dict[int, Array]], augmented: bool) -> list[Scored]:

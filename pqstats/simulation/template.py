@@ -55,7 +55,7 @@ class Template:
 def _recounted(stage: Stage, count: Array) -> Stage:
     """The stage that `regressors.make_stage` builds for rows with these counts."""
     total, x = stage.weight[0] * count, stage.x[0].copy()
-    basis = stage.basis @ orthonormalize(x, triangular_factor(x, total)[0])
+    basis = stage.basis @ orthonormalize(x, total, triangular_factor(x, total)[0])
     if (choice := stage.decision) is not None:
         tailoring = choice.on_rows(choice.tailoring)[0]
         factor = triangular_factor(tailoring, total)[0]

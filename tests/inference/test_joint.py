@@ -56,3 +56,12 @@ def test_a_heavy_tailed_covariate_leaves_many_terms_their_power(shared):
         tailoring = np.eye(len(results.params))[["]:" in name for name in results.params.index]]
         rejected.append(results.wald_test(tailoring).pvalue < 0.05)
     assert sum(rejected[::2]) <= 2 and sum(rejected[1::2]) >= 9
+
+
+def test_an_earlier_stage_keeps_the_floor_however_far_apart_the_later_arms_are():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.choice([-1, 1], (400, 2)), columns=["A1", "A2"])
+    frame["y"] = 50 * frame.A2 + rng.standard_normal(400)
+    inference = pqstats.pql(["~ 1", "y ~ 1"], ["A1", "A2"], frame).fit().record.inference
+    first, second = np.eye(5)[1:3], np.eye(5)[3:]
+    assert [inference.joint_df(rows, 2, slice(None))[1] for rows in (first, second)] == [1, 0]
