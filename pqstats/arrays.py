@@ -98,6 +98,11 @@ def spread(values: Array, mask: Array, fill: float = 0) -> Array:
     return full
 
 
+def within(values: Array, mask: Array) -> Array:
+    """The entries of the last axis where `mask` is true, as `spread` takes them."""
+    return values if mask.all() else values.compress(mask, axis=-1)
+
+
 def sum_by(group: Array, values: Array, size: int) -> Array:
     """Add up the last axis of `values` within each of `size` groups."""
     flat = values.reshape(-1, values.shape[-1])
@@ -139,7 +144,7 @@ def quadratic(basis: Array, middle: Array, columns: Array) -> Array:
     result = np.empty((*studies, count, columns.shape[-1]))
     for part in blocks(columns.shape[-1], 2 * middle.size // max(size, count)):
         mapped = transpose(basis) @ columns[..., part]
-        if count > size:  # many forms, as for the pairs of many arms, share the products uᵢuⱼ
+        if count >= size:  # many forms, as for the pairs of many arms, share the products uᵢuⱼ
             products = mapped[..., None, :] * mapped[..., None, :, :]
             forms = stacked.reshape(*studies, count, -1)
             result[..., part] = forms @ products.reshape(*products.shape[:-3], size**2, -1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pqstats.arrays import Array, blocks, divide, dot
+from pqstats.arrays import Array, blocks, divide, dot, within
 from pqstats.design.coder import StageCoder
 from pqstats.errors import DataError, located
 from pqstats.estimation import estimators
@@ -176,10 +176,11 @@ def _zero_shares(fit: StageFit) -> Array:
 
 
 def _overlap(trial: Trial, index: int, propensity: Propensity) -> Array:
-    stage, arm = trial.stages[index], propensity.arm
-    weight = trial.on_patients(stage.weight)[trial.on_patients(stage.eligible)]
-    effective = np.bincount(arm, weight) ** 2 / np.bincount(arm, weight**2)
-    ordered = (np.sort(chance[chance > 0]) for chance in propensity.probability)
-    spread = [(p[0], (p[(len(p) - 1) // 2] + p[len(p) // 2]) / 2, p[-1]) for p in ordered]
+    stage, figures = trial.stages[index], []
+    weights = within(trial.on_patients(stage.weight[0]), trial.on_patients(stage.eligible[0]))
+    for arm, chance in enumerate(propensity.probability):
+        p, weight = np.sort(within(chance, chance > 0)), weights * (propensity.arm == arm)
+        median = (p[(len(p) - 1) // 2] + p[len(p) // 2]) / 2
+        figures.append([p[0], median, p[-1], weight.sum() ** 2 / (weight @ weight)])
     # Rounded, since each extreme is one patient's value.
-    return np.column_stack([spread, effective]).round(3)
+    return np.round(figures, 3)

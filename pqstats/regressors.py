@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pqstats.arrays import Array, blocks, spread
+from pqstats.arrays import Array, blocks, spread, within
 from pqstats.design.coder import StageCoder
 from pqstats.design.collinearity import identified_columns
 from pqstats.design.reading import StageData
@@ -32,7 +32,7 @@ def make_stage(
     coding = ArmCoding(len(data.labels), len(tailoring))
     x = np.empty((n_main + len(coding.kept), len(arm)))
     data.main.fill(x[:n_main], rows)
-    total = weight * count if eligible.all() else (weight * count)[eligible]
+    total = within(weight * count, eligible)
     for part in blocks(len(arm), len(x)):
         x[n_main:, part] = coding.columns(tailoring[:, part], coding.indicators(arm[part]))
 
@@ -100,7 +100,8 @@ def _with_tailoring(
 ) -> tuple[Array, list[int]]:
     """`x` and then any tailoring columns that are no main effect, with each one's place."""
     main = {name: place for place, name in enumerate(main_names)}
-    places, others = [], []
+    places: list[int] = []
+    others: list[Array] = []
     for name, column in zip(names, tailoring):
         # Some of patsy's contrasts give one name to different columns.
         if name in main and (x[main[name]] == column).all():

@@ -51,9 +51,9 @@ def read_arms(column: Column) -> Column:
             f"({listing(arms.labels, 3)}), above the limit of {MAX_ARMS}. Name the column of arms "
             "left of ~ in treat, or group doses into a few."
         )
-    if arms.counts.min() == 1:
+    if (sizes := arms.counts).min() == 1:
         raise DataError(
-            f"the arm {arms.labels[arms.counts.argmin()]!r} of {column.name!r} was given to one patient, "
+            f"the arm {arms.labels[sizes.argmin()]!r} of {column.name!r} was given to one patient, "
             "too few to compare. Correct the value, or remove that row."
         )
     return arms

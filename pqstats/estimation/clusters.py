@@ -96,9 +96,9 @@ class _Jackknife:
 
 def _left_out(leverage: Array, values: Array) -> Array:
     """Apply the damped inverse of I − H, for each cluster's `leverage` H."""
-    largest = leverage.trace(axis1=1, axis2=2).max(initial=DAMPING)
+    largest = np.einsum("gii->g", leverage).max(initial=DAMPING)
     if largest < SLIGHT_LEVERAGE:
-        total = values
+        total = values = np.ascontiguousarray(values)
         for _ in range(int(np.log(DAMPING) / np.log(largest))):
             total = values + leverage @ total
         return total

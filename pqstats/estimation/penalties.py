@@ -122,7 +122,7 @@ class PenaltyPath:
         else:
             tie = self.fit.tie[:, None, None]
             weights = _adaptive(self._subjects * level, size, tie, self.penalty.phi)
-        if not choice.is_open.all():
+        if not choice.all_open:
             np.copyto(weights, 0.0, where=~choice.open_pairs)
         weights = weights.reshape(len(lam), -1)
         if not self.penalty.main:

@@ -40,7 +40,7 @@ def typical_se(fit: StageFit, covariance: Array) -> Array:
     choice = fit.stage.choice
     z = transpose(choice.tailoring_basis) @ choice.tailoring
     weights = choice.by_profile(fit.normal.row_weight)[:, None]
-    if not choice.is_open.all():
+    if not choice.all_open:
         weights = weights * choice.open_pairs
     # Σ w·z'Fz is the inner product of F and Σ w·zz', which pairs share if every arm is open.
     moments = np.stack([gram(z, pair) for pair in weights.swapaxes(0, 1)], axis=1)

@@ -44,11 +44,13 @@ class Choice:
         return self.coding.open_pairs(self.is_open)
 
     @cached_property
+    def all_open(self) -> bool:
+        return bool(self.is_open.all())
+
+    @cached_property
     def n_open(self) -> Array:
         """How many arms are open (batch, profiles), or (1, 1) if all always are."""
-        if self.is_open.all():
-            return np.full((1, 1), self.coding.n_arms)
-        return self.is_open.sum(axis=1)
+        return np.full((1, 1), self.coding.n_arms) if self.all_open else self.is_open.sum(axis=1)
 
     @cached_property
     def given(self) -> Array:
@@ -78,9 +80,9 @@ class Choice:
         joint, a, b = joint.swapaxes(2, 3), coding.first, coding.second
         return (joint[:, a, a] + joint[:, b, b] - joint[:, a, b] - joint[:, b, a]) / 4
 
-    def variances(self, forms: Array, profiles: Array | slice = ALL) -> Array:
+    def variances(self, forms: Array) -> Array:
         """z'Fz (batch, ..., profiles), for each of `forms` (batch, ..., terms, terms)."""
-        return quadratic(self.tailoring_basis, forms, self.tailoring[..., profiles])
+        return quadratic(self.tailoring_basis, forms, self.tailoring)
 
 
 @dataclass

@@ -31,7 +31,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import erfc
 
-from pqstats.arrays import ALL, Array, blocks, cross_sum, divide, dot, matvec, transpose
+from pqstats.arrays import Array, blocks, cross_sum, divide, dot, matvec, quadratic, transpose
 from pqstats.estimation.arms import ArmCoding, shares
 from pqstats.estimation.policies import ProfilePolicy
 from pqstats.estimation.pseudo_outcomes import PseudoOutcome
@@ -81,14 +81,15 @@ def overshoot(maximum: PseudoOutcome, covariances: Array) -> Array:
     effect_terms = sum(each.n_terms - each.n_main for each in fit.trial.stages)
     margin = MARGIN_PER_LOG_TERM * np.log1p(effect_terms)
     total = np.zeros((len(psi), choice.n_profiles))
-    for arms, pairs, profiles in _rivals(coding, is_best):
+    for share, pairs, profiles in _rivals(coding, is_best):
+        tailoring = choice.tailoring[..., profiles]
         # These are of half-effects, so d and σ are twice as large.
-        half_se = np.sqrt(choice.variances(forms[:, :, pairs], profiles).max(axis=1))
-        half_gap = np.abs(coding.half_effects(choice.tailoring[..., profiles], psi, pairs))
-        g = _unit_overshoot(divide(half_gap, half_se) - margin)
-        g *= coding.open_pairs(choice.is_open[..., profiles], pairs)
-        # Tied best arms share that role equally.
-        share = shares(is_best[..., profiles])[:, arms].sum(axis=1)
+        half_se = quadratic(choice.tailoring_basis, forms[:, :, pairs], tailoring).max(axis=1)
+        np.sqrt(half_se, out=half_se)
+        gap = divide(np.abs(coding.half_effects(tailoring, psi, pairs)), half_se)
+        g = _unit_overshoot(np.subtract(gap, margin, out=gap))
+        if not choice.all_open:
+            g *= coding.open_pairs(choice.is_open[..., profiles], pairs)
         total[:, profiles] += 2 * share * np.einsum("bpk,bpk->bk", half_se, g)
     return total
 
@@ -101,21 +102,24 @@ def _unit_overshoot(gap: Array) -> Array:
     return g
 
 
-def _rivals(coding: ArmCoding, is_best: Array) -> Iterator[tuple[slice, Array, Array | slice]]:
-    """Yield arms, the pairs that hold each of them, and a block of profiles where one is best.
+def _rivals(
+    coding: ArmCoding, is_best: Array
+) -> Iterator[tuple[Array | float, Array, Array | slice]]:
+    """Yield an arm's share of being best, its pairs, and a block of profiles where it is best.
 
-    So J arms cost J − 1 pairs for each profile, not J(J − 1)/2.
+    So J arms cost J − 1 pairs for each profile, not J(J − 1)/2. Tied arms have equal shares.
     """
     batch, n_arms, n_profiles = is_best.shape
     width = NUMBERS_PER_RIVAL * batch * n_arms
     if n_arms == 2:
-        yield from ((ALL, np.arange(1), part) for part in blocks(n_profiles, width))
+        yield from ((1.0, np.arange(1), part) for part in blocks(n_profiles, width))
         return
+    share = shares(is_best)
     for arm in range(n_arms):
         pairs = np.flatnonzero((coding.first == arm) | (coding.second == arm))
         led = np.flatnonzero(is_best[:, arm].any(axis=0))
         for part in blocks(len(led), width) if len(led) else ():
-            yield slice(arm, arm + 1), pairs, led[part]
+            yield share[:, arm, led[part]], pairs, led[part]
 
 
 def _stage_bound(

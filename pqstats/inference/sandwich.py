@@ -23,13 +23,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from functools import cache
 
 import numpy as np
 
 from pqstats.arrays import Array, cross_sum, transpose
 from pqstats.estimation.meat import System, meat, row_blocks
 from pqstats.estimation.recursion import Recursion
+from pqstats.estimation.stage_model import StageFit
 from pqstats.inference.outcomes import pseudo_observation_meat
 
 
@@ -67,9 +68,12 @@ def covariances(
     If `leveraged`, the L of guard.py follows them: hard-max's again, with extra weight on rows
     of high leverage.
     """
-    nuisances = recursions[0].trial.nuisances
-    influence = np.concatenate([model.influence for model in nuisances]) if nuisances else None
-    systems = [System(recursion.fits, _nuisance_slope(recursion)) for recursion in recursions]
+    systems, influence = [System(recursion.fits) for recursion in recursions], None
+    if nuisances := recursions[0].trial.nuisances:
+        influence = np.concatenate([model.influence for model in nuisances])
+        slope_of = cache(_nuisance_slope)  # recursions share their last stage's fit
+        for system in systems:
+            system.nuisance_slope = np.vstack([slope_of(fit) for fit in system.fits])
     if leveraged:
         systems.append(replace(systems[hard_max], stress_leverage=True))
         bread = np.concatenate([bread, bread[[hard_max]]])
@@ -98,15 +102,14 @@ def _earlier_score_slopes(recursion: Recursion) -> Iterator[tuple[slice, int, Ar
             pseudo_outcome.times_response_slope(slopes[:, : previous.stop], rows)
 
 
-def _nuisance_slope(recursion: Recursion) -> Array | None:
-    """∂U/∂γ' = Σ sᵢ·(∂ ln wᵢ/∂γ'), over the parameters γ of all probability models.
+def _nuisance_slope(fit: StageFit) -> Array:
+    """One stage's ∂U/∂γ' = Σ sᵢ·(∂ ln wᵢ/∂γ'), over the parameters γ of all probability models.
 
     Those models give the weights wᵢ. A trial that has any is fitted alone, in a batch of one.
     """
-    trial, slopes = recursion.trial, []
-    for nuisance in trial.nuisances:
-        slopes.append(np.zeros((trial.slices[-1].stop, len(nuisance.influence))))
-        for rows, t in product(row_blocks(recursion.fits), nuisance.stages):
-            scores = recursion.fits[t].scores(rows, 1.0)[0]
-            slopes[-1][trial.slices[t]] += cross_sum(scores, nuisance.log_slope[:, rows])
-    return np.hstack(slopes) if slopes else None
+    x, resid = fit.stage.x[0], fit.stage.weight[0] * fit.resid()[0]
+    slopes = [np.zeros((len(x), len(model.log_slope))) for model in fit.trial.nuisances]
+    for slope, model in zip(slopes, fit.trial.nuisances):
+        for rows in row_blocks([fit]) if fit.model.index in model.stages else ():
+            slope += cross_sum(x[:, rows], resid[rows] * model.log_slope[:, rows])
+    return np.hstack(slopes)

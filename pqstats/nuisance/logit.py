@@ -14,10 +14,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations_with_replacement
 
 import numpy as np
 
-from pqstats.arrays import Array, divide, spread
+from pqstats.arrays import Array, blocks, cross_sum, divide, spread
 from pqstats.estimation.basis import orthonormal_span
 from pqstats.estimation.trial import Nuisance
 
@@ -77,7 +78,7 @@ def fit_logit(
     x, weight, observed = orthonormal_span(x), weight / weight.mean(), outcome == levels[:, None]
     size = len(weight)
     logits = np.zeros(observed.shape)
-    probability, fit = _likelihood(logits, observed, weight)
+    probability, fit = np.full(observed.shape, 1 / len(levels)), -size * np.log(len(levels))
     for _ in range(MAX_STEPS):
         score = (((observed[1:] - probability[1:]) * weight) @ x.T).ravel()
         step = _inverse(_information(x, weight, probability), ROUNDING * size) @ score
@@ -95,10 +96,10 @@ def fit_logit(
 
 def overlap_weights(probability: Array, arm: Array) -> tuple[Array, Array]:
     """Each row's weight (1/p_given) / Σ(1/p), and its log's derivative in each arm's logit."""
-    inverse = divide(1.0, probability)
-    shares = inverse / inverse.sum(axis=0)
+    shares = divide(1.0, probability)
+    shares /= shares.sum(axis=0)
     given = arm == np.arange(len(probability))[:, None]
-    return shares[arm, np.arange(len(arm))], shares - given
+    return np.einsum("ar,ar->r", shares, given), shares - given
 
 
 def _likelihood(logits: Array, observed: Array, weight: Array) -> tuple[Array, float]:
@@ -112,10 +113,15 @@ def _likelihood(logits: Array, observed: Array, weight: Array) -> tuple[Array, f
 
 
 def _information(x: Array, weight: Array, probability: Array) -> Array:
-    shares = list(enumerate(probability[1:]))
-    return np.block(
-        [[(x * (weight * p * ((i == j) - q))) @ x.T for j, q in shares] for i, p in shares]
-    )
+    """H = Σ v·(diag(p) − pp') ⊗ xx'."""
+    levels, terms = len(probability) - 1, len(x)
+    total = np.zeros((levels, terms, levels, terms))
+    for rows in blocks(len(weight), terms):
+        columns, shares = x[:, rows], list(enumerate(probability[1:, rows]))
+        for (i, p), (j, q) in combinations_with_replacement(shares, 2):
+            total[i, :, j] += cross_sum(columns * (weight[rows] * p * ((i == j) - q)), columns)
+            total[j, :, i] = total[i, :, j]
+    return total.reshape(levels * terms, -1)
 
 
 def _inverse(information: Array, least: float) -> Array:

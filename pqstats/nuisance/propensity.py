@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array, spread
+from pqstats.arrays import Array, spread, within
 from pqstats.data.factors import learn
 from pqstats.data.formulas import factor_names
 from pqstats.data.matrices import lay_out
@@ -36,7 +36,7 @@ class Propensity:
         """Overlap weights for stage `number`, whose rows `chosen` marks among the trial's."""
         overlap, slope = overlap_weights(self.probability, self.arm)
         slope = spread(slope, chosen)
-        slopes = (m.derivative(slope[m.levels].compress(m.rows, axis=1)) for m in self.models)
+        slopes = (m.derivative(within(slope[m.levels], m.rows)) for m in self.models)
         nuisances = [Nuisance(m.influence, s, (number,)) for m, s in zip(self.models, slopes)]
         return Weights(spread(overlap, chosen), nuisances)
 
@@ -64,9 +64,9 @@ def fit_propensity(data: StageData, treated: Subset, kept: Array, weights: Weigh
             continue
         rows = spread(inside, treated.mask[kept])
         x = layout.matrix(treated.size, None if n_patterns == 1 else np.flatnonzero(inside))
-        model = None
-        if np.count_nonzero(np.bincount(arm[inside])) == len(arms):
-            model = fit_logit(rows, x, arm[inside], weights.values[rows], weights.nuisances)
+        model, given = None, within(arm, inside)
+        if np.count_nonzero(np.bincount(given)) == len(arms):
+            model = fit_logit(rows, x, given, within(weights.values, rows), weights.nuisances)
         if model is None or model.separated:
             raise DataError(
                 f"separation in the propensity model: {listing(data.spec.columns_of(terms))} "
@@ -75,7 +75,7 @@ def fit_propensity(data: StageData, treated: Subset, kept: Array, weights: Weigh
                 "out with eligible or available."
             )
         for position, fitted in zip(arms, model.probability):
-            probability[position, inside] = fitted
+            probability[position][inside] = fitted
         models.append(model)
-    complete = probability.compress(data.rows.mask[treated.mask], axis=1)
+    complete = within(probability, data.rows.mask[treated.mask])
     return Propensity(complete, data.arms.values, models)
