@@ -34,7 +34,7 @@ def consecutive(sizes: list[int]) -> list[slice]:
 
 def divide(numerator: Array | float, denominator: Array | float, otherwise: float = 0.0) -> Array:
     """The quotient, and `otherwise` where the denominator is zero."""
-    if np.all(denominator):
+    if np.asarray(denominator).all():
         return np.asarray(numerator / denominator)
     quotient = np.full(np.broadcast(numerator, denominator).shape, otherwise, dtype=float)
     return np.divide(numerator, denominator, out=quotient, where=np.not_equal(denominator, 0))

@@ -215,11 +215,13 @@ class Column:
         if self.values.ndim > 1:
             return None
         glance = np.sort(self.values[:GLANCE])
-        is_new = np.concatenate([np.ones(len(glance[:1]), dtype=bool), glance[1:] != glance[:-1]])
-        if 2 * np.count_nonzero(is_new) > len(glance):
+        seen = np.concatenate([glance[:1], glance[1:][glance[1:] != glance[:-1]]])
+        if 2 * len(seen) > len(glance):
             return None
+        if len(glance) == len(self.values) and self.missing is None:
+            return seen.searchsorted(self.values), seen
         # Comparing with the few values seen is much quicker than hashing, if there are no others.
-        if len(seen := glance[is_new]) <= FEW:
+        if len(seen) <= FEW:
             codes = (self.values >= seen[1:, None]).sum(axis=0)
             if (seen.take(codes) == self.values).all():
                 return codes, seen

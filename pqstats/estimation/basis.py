@@ -52,7 +52,9 @@ def dependencies(factor: Array) -> dict[int, Array]:
 
 
 def triangle_of(matrix: Array) -> Array:
-    return np.asarray(np.linalg.qr(matrix, "r"))
+    """R of the QR decomposition."""
+    packed = lapack.dgeqrf(matrix)[0][: matrix.shape[1]]
+    return packed * (np.arange(len(packed))[:, None] <= np.arange(matrix.shape[1]))
 
 
 def inverse_triangle(factor: Array) -> Array:

@@ -47,7 +47,6 @@ class LeastSquaresFit(StageFit):
         return self.scale[:, None]
 
     def _switch(self, policy: Policy, rows: slice) -> Array:
-        """π less the arm given (batch, arms − 1, rows). The first arm's is minus their sum."""
-        stage = self.stage
-        switch = policy.on_rows(rows)[:, 1:] - stage.choice.given[:, 1:, rows]
+        """The policy's `switch`, and 0 for those with no choice."""
+        switch, stage = policy.switch[..., rows], self.stage
         return switch if stage.all_eligible else switch * stage.eligible[:, None, rows]

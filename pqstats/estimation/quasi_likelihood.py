@@ -22,7 +22,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array, divide, dot, gram, matvec, transpose, vecmat
+from pqstats.arrays import ALL, Array, cross_sum, divide, dot, gram, matvec, transpose, vecmat
 from pqstats.errors import SolverError
 from pqstats.estimation.links import LOG, LOGIT, Link
 from pqstats.estimation.normal import NormalEquations
@@ -226,22 +226,22 @@ class QuasiLikelihoodFit(StageFit):
 
     def fitted_slope(self, left: Array, rows: slice) -> Array:
         slope = self.model.link.variance(self.fitted(rows))
-        return left @ transpose(self.stage.x[..., rows] * slope[:, None])
+        return cross_sum(left, self.stage.x[..., rows] * slope[:, None])
 
     def gain(self, policy: Policy) -> Array:
-        switch = policy.on_rows() - self.stage.choice.coding.indicators(self.stage.choice.arm)
+        switch = policy.on_rows() - self.stage.choice.given
         return np.einsum("bar,bar->br", switch, self._q(ALL)) * self.stage.eligible
 
     def gain_slope(self, policy: Policy, left: Array, rows: slice) -> Array:
         # ∂Q(a)/∂θ = v(Q(a))·x(a), and x(a) is x with the effect columns of arm a.
         stage, choice = self.stage, self.stage.choice
-        given = choice.coding.indicators(choice.arm[:, rows])
+        given = choice.given[..., rows]
         switch = (policy.on_rows(rows) - given) * self.model.link.variance(self._q(rows))
         switch *= stage.eligible[:, None, rows]
         net = switch.sum(axis=1, keepdims=True)
         by_psi = choice.coding.columns(choice.on_rows(choice.tailoring, rows), switch - net * given)
-        through_x = left @ transpose(net * stage.x[..., rows])
-        return through_x + left @ transpose(by_psi) @ stage.basis[:, stage.effects]
+        through_x = cross_sum(left, net * stage.x[..., rows])
+        return through_x + cross_sum(left, by_psi) @ stage.basis[:, stage.effects]
 
     def link_slope(self, policy: Policy, rows: slice) -> Array:
         slopes = self.model.link.variance(self._q(rows))

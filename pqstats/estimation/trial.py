@@ -66,19 +66,21 @@ class Choice:
         return values[..., rows] if self.profile is None else pick(values, self.profile[:, rows])
 
     def pair_forms(self, to_psi: Array, covariance: Array) -> Array:
-        """The matrices F (batch, pairs, tailoring terms, the same) of Var(f) = z'Fz.
+        """The matrices F (..., batch, pairs, tailoring terms, the same) of Var(f) = z'Fz.
 
         z holds a profile's orthonormal tailoring terms, and ψ is `to_psi` (batch, effect columns,
-        terms) times an estimate of this `covariance` (batch, terms, terms).
+        terms) times an estimate of this `covariance` (..., batch, terms, terms).
         """
         coding = self.coding
         arms, size, _ = coding.lift.shape
         maps = self.tailoring_factor[:, None] @ (coding.lift @ to_psi[:, None])
         maps = maps.reshape(len(maps), arms * size, -1)
         # The covariance of every two arms' effects, which each pair then reads.
-        joint = (maps @ covariance @ transpose(maps)).reshape(-1, arms, size, arms, size)
-        joint, a, b = joint.swapaxes(2, 3), coding.first, coding.second
-        return (joint[:, a, a] + joint[:, b, b] - joint[:, a, b] - joint[:, b, a]) / 4
+        joint = maps @ covariance @ transpose(maps)
+        joint = joint.reshape(*joint.shape[:-2], arms, size, arms, size).swapaxes(-3, -2)
+        a, b = coding.first, coding.second
+        aa, bb, ab, ba = (joint[..., i, j, :, :] for i, j in ((a, a), (b, b), (a, b), (b, a)))
+        return (aa + bb - ab - ba) / 4
 
     def variances(self, forms: Array) -> Array:
         """z'Fz (batch, ..., profiles), for each of `forms` (batch, ..., terms, terms)."""

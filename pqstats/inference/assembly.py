@@ -48,7 +48,7 @@ def assemble(
         fields["leveraged"] = covariance[-1]
     if bias_aware:
         floor = bread @ floor_meat(hard_max) @ transpose(bread)
-        sandwich_and_floor = np.stack([covariance[unpenalized], floor[unpenalized]], axis=1)
+        sandwich_and_floor = np.array([covariance[unpenalized], floor[unpenalized]])
         fields["floor"] = floor.swapaxes(0, 1)
         fields["coef_df"], fields["outcome_weights"] = _df(hard_max, bread[unpenalized], basis)
         fields["bias_net"], fields["bias_form"] = bias_bounds(

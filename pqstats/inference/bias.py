@@ -55,7 +55,7 @@ def bias_bounds(
     """The vectors (batch, stages, terms) for Σ cᵢbᵢ, and the matrices (..., terms, terms) for U².
 
     `recursion` is the unpenalized one, with its `bread` (batch, terms, terms). `projections` holds
-    each stage's P, as `sandwich.jacobian` gives it. `covariances` (batch, 2, terms, terms) are
+    each stage's P, as `sandwich.jacobian` gives it. `covariances` (2, batch, terms, terms) are
     the sandwich and the floor, and σ is the larger that they give.
     """
     trial, vectors, matrices = recursion.trial, [], []
@@ -77,7 +77,7 @@ def overshoot(maximum: PseudoOutcome, covariances: Array) -> Array:
     assert isinstance(maximum.policy, ProfilePolicy)
     coding, is_best = choice.coding, maximum.policy.weights
     psi, to_psi = fit.params[:, stage.effects], stage.basis[:, stage.effects, stage.effects]
-    forms = np.stack([choice.pair_forms(to_psi, each) for each in covariances.swapaxes(0, 1)], 1)
+    forms = choice.pair_forms(to_psi, covariances).swapaxes(0, 1)
     effect_terms = sum(each.n_terms - each.n_main for each in fit.trial.stages)
     margin = MARGIN_PER_LOG_TERM * np.log1p(effect_terms)
     total = np.zeros((len(psi), choice.n_profiles))

@@ -57,7 +57,7 @@ class Coefficients(SavedResults, LikelihoodModelResults, LikelihoodResultsWrappe
 
     @cached_property
     def _index(self) -> pd.Index:
-        return pd.Index(self.model.exog_names)
+        return pd.Index(self.model.exog_names, dtype=str)
 
     @cached_property
     def _contrasts(self) -> Contrasts:
