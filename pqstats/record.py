@@ -84,7 +84,7 @@ class Fit:
     imputations: int = 0
     is_wide: bool = False  # whether the terms were too many for an unpenalized fit, and intervals
     censoring: CensoringRecord | None = None
-    # The stages whose complete patients stand for their dropped ones at earlier stages.
+    # The stages, with 0 for the value, whose rows are weighted to keep each path's share.
     restored: tuple[int, ...] = ()
 
     @property

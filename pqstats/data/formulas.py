@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from tokenize import TokenError
 
@@ -23,7 +24,7 @@ MAX_TERMS = 1000
 MAX_UNEXPANDED = 20 * MAX_TERMS
 
 
-@dataclass
+@dataclass(frozen=True)
 class StageFormula:
     reward: str | None
     treatment: str
@@ -32,6 +33,7 @@ class StageFormula:
     joined: list[Term]
 
 
+@lru_cache(maxsize=128)  # imputations, subgroups and simulations repeat their formulas
 def parse_stage(formula: str, treat: str) -> StageFormula:
     treatment, tailoring = parse_model(treat if "~" in treat else f"{treat} ~ 1", [])
     reward, main = parse_model(formula, tailoring)

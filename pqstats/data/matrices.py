@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,23 @@ _NO_NAMES = patsy.EvalEnvironment([])
 _NO_CHECKS = patsy.NAAction("raise", [])
 
 
+@dataclass(unsafe_hash=True)
 class _Evaluated:
-    """A factor whose values are at hand. It shows patsy their shape and levels, and no rows."""
+    """A factor whose values are at hand. It shows patsy their shape and levels, and no rows.
 
+    Equal ones are coded and named alike.
+    """
+
+    _name: str
+    _width: int
+    _identity: object
     origin = None
 
     def __init__(self, name: str, column: Column) -> None:
         self._name, self._width = name, width(column)
         self._labels, self._contrast = column.labels, column.contrast
+        # 1, 1.0 and True are equal labels with different names. A contrast may be anything.
+        self._identity = repr(column.labels) if column.contrast is None else object()
 
     def name(self) -> str:
         return self._name
@@ -107,11 +118,14 @@ def lay_out(columns: dict[str, Column], *term_lists: list[Term]) -> list[Layout]
             "if it is that constant, and otherwise write Q('Intercept')."
         )
     factors = {name: _Evaluated(name, column) for name, column in columns.items()}
-    lists = [
-        [patsy.Term([factors[name] for name in term]) for term in terms] for terms in term_lists
-    ]
+    lists = (tuple(tuple(factors[name] for name in term) for term in terms) for terms in term_lists)
+    return [Layout(info, columns) for info in _code(*lists)]
+
+
+@lru_cache(maxsize=16)  # imputations, subgroups and simulations repeat their terms
+def _code(*term_lists: tuple[tuple[_Evaluated, ...], ...]) -> list[patsy.DesignInfo]:
+    lists = [list(map(patsy.Term, terms)) for terms in term_lists]
     try:
-        infos = patsy.design_matrix_builders(lists, lambda: [{}], _NO_NAMES, _NO_CHECKS)
+        return list(patsy.design_matrix_builders(lists, lambda: [{}], _NO_NAMES, _NO_CHECKS))
     except (patsy.PatsyError, TypeError, ValueError, IndexError) as error:
         raise DataError(f"{brief(error)}. Correct the contrast in C().") from None
-    return [Layout(info, columns) for info in infos]

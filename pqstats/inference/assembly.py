@@ -12,8 +12,8 @@ from pqstats.estimation.recursion import Recursion
 from pqstats.inference import sandwich
 from pqstats.inference.bias import bias_bounds
 from pqstats.inference.guard import LEVERAGE_NOISE
-from pqstats.inference.outcomes import floor_meat, outcome_weights
-from pqstats.inference.satterthwaite import OutcomeWeights, satterthwaite
+from pqstats.inference.outcomes import floor_and_df, outcome_weights
+from pqstats.inference.satterthwaite import OutcomeWeights
 from pqstats.inference.uncertainty import Uncertainty
 
 # Up to this many distinct rows, every contrast gets its own degrees of freedom. Beyond it the
@@ -47,10 +47,11 @@ def assemble(
     if leveraged:
         fields["leveraged"] = covariance[-1]
     if bias_aware:
-        floor = bread @ floor_meat(hard_max) @ transpose(bread)
+        meat, fields["coef_df"] = floor_and_df(hard_max, basis @ bread[unpenalized])
+        floor = bread @ meat @ transpose(bread)
         sandwich_and_floor = np.array([covariance[unpenalized], floor[unpenalized]])
         fields["floor"] = floor.swapaxes(0, 1)
-        fields["coef_df"], fields["outcome_weights"] = _df(hard_max, bread[unpenalized], basis)
+        fields["outcome_weights"] = _kept_weights(hard_max, bread[unpenalized])
         fields["bias_net"], fields["bias_form"] = bias_bounds(
             hard_max, bread[unpenalized], projections, sandwich_and_floor
         )
@@ -70,17 +71,11 @@ def _resid_df(recursion: Recursion) -> Array:
     return np.transpose(by_stage).repeat([stage.n_terms for stage in trial.stages], axis=1)
 
 
-def _df(
-    recursion: Recursion, bread: Array, basis: Array
-) -> tuple[Array, Sequence[OutcomeWeights | None]]:
-    """Each parameter's degrees of freedom and, in small studies, what any contrast's need."""
+def _kept_weights(recursion: Recursion, bread: Array) -> Sequence[OutcomeWeights | None]:
+    """For each study, what any contrast's degrees of freedom need, if it is small."""
     trial = recursion.trial
     if trial.n_distinct > EXACT_DF_CELLS:
-        df = satterthwaite(basis @ bread, outcome_weights(recursion), trial.n_clusters)
-        return df, [None] * len(basis)
-    parts = list(outcome_weights(recursion))
-    df = satterthwaite(basis @ bread, parts, trial.n_clusters)
-    slopes = np.concatenate([bread @ part.slopes for part in parts], axis=-1)
-    inflation = np.concatenate([part.inflation for part in parts], axis=-1)
-    studies = zip(slopes, trial.count, inflation)
-    return df, [OutcomeWeights(*study, trial.cluster) for study in studies]
+        return [None] * len(bread)
+    weights = outcome_weights(recursion)
+    studies = zip(bread @ weights.slopes, trial.count, weights.inflation)
+    return [OutcomeWeights(*study, trial.cluster) for study in studies]

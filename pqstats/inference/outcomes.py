@@ -9,43 +9,51 @@ which patient i was eligible. See "The small-sample guard" in docs/mathematics.m
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array, outer_sum
+from pqstats.arrays import ALL, Array
 from pqstats.estimation.meat import inflation, row_blocks
 from pqstats.estimation.recursion import Recursion
 from pqstats.estimation.trial import Trial
-from pqstats.inference.satterthwaite import OutcomeWeights
+from pqstats.inference.satterthwaite import OutcomeWeights, Satterthwaite
 
 
-def floor_meat(recursion: Recursion) -> Array:
-    """Σ σᵢ²·(∂sᵢ/∂Yᵢ)(∂sᵢ/∂Yᵢ)', as (batch, terms, terms): the meat whose sandwich is F."""
-    return _meat(recursion, partial(outcome_variance, recursion))
+def floor_and_df(recursion: Recursion, contrasts: Array) -> tuple[Array, Array]:
+    """The meat (batch, terms, terms) whose sandwich is F, and ν for each of the `contrasts`.
+
+    The meat is Σ σᵢ²·(∂sᵢ/∂Yᵢ)(∂sᵢ/∂Yᵢ)'. `contrasts` (batch, k, terms) include J⁻¹.
+    """
+    meat, sums = np.zeros(()), Satterthwaite(contrasts, recursion.trial.n_clusters)
+    for rows in row_blocks(recursion.fits):
+        weights = outcome_weights(recursion, rows)
+        meat = meat + weights.scatter(outcome_variance(recursion, rows))
+        sums.add(weights)
+    return meat, sums.df()
 
 
 def pseudo_observation_meat(recursion: Recursion) -> Array | float:
-    """As `floor_meat`, with the variance that a link's bias reduction adds in place of σᵢ².
+    """The floor's meat, with the variance that a link's bias reduction adds in place of σᵢ².
 
     Without it, a group with no events would have residuals near 0, and so an SE near 0.
     """
     added = [fit.bias_reduction.variance for fit in recursion.fits if fit.bias_reduction]
     if not added:
         return 0.0
-    largest = np.max(added, axis=0)
-    return _meat(recursion, lambda rows: largest[:, rows])
+    largest, blocks = np.max(added, axis=0), row_blocks(recursion.fits)
+    return sum(outcome_weights(recursion, rows).scatter(largest[:, rows]) for rows in blocks)
 
 
-def outcome_weights(recursion: Recursion) -> Iterator[OutcomeWeights]:
-    """What ν needs, for each block of rows in turn: ∂sᵢ/∂Yᵢ, the counts and 1/(1 − hᵢ)."""
-    trial = recursion.trial
-    for rows in row_blocks(recursion.fits):
-        inflated = inflation(outcome_leverage(recursion, rows))
-        cluster = None if trial.cluster is None else trial.cluster[rows]
-        slopes = _score_slopes(recursion, rows, 1.0)
-        yield OutcomeWeights(slopes, trial.count[:, rows], inflated, cluster)
+def outcome_weights(recursion: Recursion, rows: slice = ALL) -> OutcomeWeights:
+    """∂sᵢ/∂Yᵢ (batch, terms, rows) for all stages, with the rows' counts and 1/(1 − hᵢ)."""
+    trial, last = recursion.trial, len(recursion.fits) - 1
+    count = trial.count[:, rows]
+    slopes = np.empty((len(count), trial.slices[-1].stop, count.shape[1]))
+    for fit, terms in zip(recursion.fits, trial.slices):
+        fit.score_slopes(rows, fit.response.slope(last, rows), out=slopes[:, terms])
+    cluster = None if trial.cluster is None else trial.cluster[rows]
+    return OutcomeWeights(slopes, count, inflation(outcome_leverage(recursion, rows)), cluster)
 
 
 def outcome_variance(recursion: Recursion, rows: slice = ALL) -> Array:
@@ -64,21 +72,3 @@ def at_last_stage(trial: Trial, value: Callable[[int], Array | float], rows: sli
     for t, stage in enumerate(trial.stages[first:], first):
         np.copyto(last, value(t), where=stage.all_eligible or stage.eligible[:, rows])
     return last
-
-
-def _meat(recursion: Recursion, variance: Callable[[slice], Array]) -> Array:
-    total = np.zeros(())
-    for rows in row_blocks(recursion.fits):
-        sd = np.sqrt(variance(rows) * recursion.trial.count[:, rows])
-        total = total + outer_sum(_score_slopes(recursion, rows, sd))
-    return total
-
-
-def _score_slopes(recursion: Recursion, rows: slice, factor: Array | float) -> Array:
-    """∂sᵢ/∂Yᵢ (batch, terms, rows) for all stages, each times its `factor`."""
-    trial, last = recursion.trial, len(recursion.fits) - 1
-    batch, length = trial.count[:, rows].shape
-    slopes = np.empty((batch, trial.slices[-1].stop, length))
-    for fit, terms in zip(recursion.fits, trial.slices):
-        fit.score_slopes(rows, fit.response.slope(last, rows) * factor, out=slopes[:, terms])
-    return slopes

@@ -17,12 +17,11 @@ design form a cell, and the sums run over cells, each times its count.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array, add_by, blocks, divide, dot, matvec
+from pqstats.arrays import Array, add_by, blocks, divide, dot, matvec, outer_sum
 
 
 @dataclass
@@ -39,12 +38,16 @@ class OutcomeWeights:
         """1/(1 - hᵢ). A patient who fits themselves counts as one degree of freedom."""
         return np.maximum(self.inflation, 1.0)
 
+    def scatter(self, variance: Array) -> Array:
+        """Σ σᵢ²·slopeᵢ·slopeᵢ' (..., terms, terms), given the outcomes' `variance` (..., cells)."""
+        return outer_sum(self.slopes * np.sqrt(variance * self.count)[..., None, :])
+
     def df(self, contrasts: Array) -> Array:
         """ν for each row of `contrasts` (contrasts, terms)."""
         n_clusters = 0 if self.cluster is None else int(self.cluster.max()) + 1
         parts = blocks(len(contrasts), self.slopes.shape[1])
         return np.concatenate(
-            [satterthwaite(contrasts[part], [self], n_clusters) for part in parts]
+            [Satterthwaite(contrasts[part], n_clusters).add(self).df() for part in parts]
         )
 
     def joint_df(self, constraints: Array, rank: int) -> float:
@@ -73,20 +76,28 @@ def approximate_joint_df(each_df: Array, rank: int, resid_df: float) -> float:
     return max(float(rank * (rank + 1) / variance), 1.0)
 
 
-def satterthwaite(contrasts: Array, cells: Iterable[OutcomeWeights], n_clusters: int) -> Array:
-    """ν for each row of `contrasts`, with the sums running over all blocks of `cells`."""
-    second, fourth = np.zeros((2, *contrasts.shape[:-1]))
-    by_cluster = np.zeros((*contrasts.shape[:-1], n_clusters))
-    for block in cells:
-        squares = contrasts @ block.slopes
+class Satterthwaite:
+    """ν for each row of `contrasts`, from sums that run over one block of cells at a time."""
+
+    def __init__(self, contrasts: Array, n_clusters: int) -> None:
+        self._contrasts, self._n_clusters = contrasts, n_clusters
+        self._second, self._fourth = np.zeros((2, *contrasts.shape[:-1]))
+        self._by_cluster = np.zeros((*contrasts.shape[:-1], n_clusters))
+
+    def add(self, cells: OutcomeWeights) -> Satterthwaite:
+        squares = self._contrasts @ cells.slopes
         squares *= squares
-        if block.cluster is None:
-            second += matvec(squares, block.count)
+        if cells.cluster is None:
+            self._second += matvec(squares, cells.count)
             squares *= squares
-            fourth += matvec(squares, block.count * block.noisiness)
+            self._fourth += matvec(squares, cells.count * cells.noisiness)
         else:
-            add_by(by_cluster, block.cluster, np.multiply(squares, block.count, out=squares))
-    if n_clusters:
-        second, fourth = by_cluster.sum(axis=-1), dot(by_cluster, by_cluster)
-    df = divide(second**2, fourth, otherwise=np.inf)
-    return np.maximum(df - bool(n_clusters), 1.0)
+            add_by(self._by_cluster, cells.cluster, np.multiply(squares, cells.count, out=squares))
+        return self
+
+    def df(self) -> Array:
+        second, fourth = self._second, self._fourth
+        if self._n_clusters:
+            second, fourth = self._by_cluster.sum(axis=-1), dot(self._by_cluster, self._by_cluster)
+        df = divide(second**2, fourth, otherwise=np.inf)
+        return np.maximum(df - bool(self._n_clusters), 1.0)
