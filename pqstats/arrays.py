@@ -61,6 +61,13 @@ def transpose(matrix: Array) -> Array:
     return matrix.swapaxes(-1, -2)
 
 
+def apply(matrix: Array, columns: Array) -> Array:
+    """`matrix` (..., i, j) times `columns` (..., j, rows)."""
+    if columns.shape[-1] < LONG_ROW or 2 * matrix.shape[-2] > FEW_ROWS:
+        return matrix @ columns
+    return (matrix[..., None, :] @ columns[..., None, :, :])[..., 0, :]
+
+
 def cross_sum(left: Array, right: Array) -> Array:
     """Σ l·r' (..., i, j), over the columns l of `left` (..., i, rows) and r of `right`."""
     if left.shape[-1] < LONG_ROW or min(left.shape[-2], right.shape[-2]) > FEW_ROWS:
@@ -128,7 +135,10 @@ def gram(x: Array, weights: Array) -> Array:
             total += (weights[:, part] @ products.T).reshape(total.shape)
         else:
             weight = weights[:, None, part]
-            total += outer_sum(block if (weight == 1).all() else np.sqrt(weight) * block)
+            if (weight == weight[..., :1]).all():
+                total += weight[..., :1] * outer_sum(block)
+            else:
+                total += outer_sum(np.sqrt(weight) * block)
     return total
 
 
@@ -143,11 +153,11 @@ def quadratic(basis: Array, middle: Array, columns: Array) -> Array:
     count = stacked.shape[-2] // size
     result = np.empty((*studies, count, columns.shape[-1]))
     for part in blocks(columns.shape[-1], 2 * middle.size // max(size, count)):
-        mapped = transpose(basis) @ columns[..., part]
+        mapped = apply(transpose(basis), columns[..., part])
         if count >= size:  # many forms, as for the pairs of many arms, share the products uᵢuⱼ
             products = mapped[..., None, :] * mapped[..., None, :, :]
             forms = stacked.reshape(*studies, count, -1)
-            result[..., part] = forms @ products.reshape(*products.shape[:-3], size**2, -1)
+            result[..., part] = apply(forms, products.reshape(*products.shape[:-3], size**2, -1))
         else:
             weighted = (stacked @ mapped).reshape(*studies, count, size, -1)
             np.einsum("...bik,...ik->...bk", weighted, mapped, out=result[..., part])

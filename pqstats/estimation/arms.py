@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array
+from pqstats.arrays import ALL, Array, apply
 
 
 class ArmCoding:
@@ -51,18 +51,18 @@ class ArmCoding:
 
     def arm_effects(self, tailoring: Array, psi: Array) -> Array:
         """Each arm's Q less the main effects, as (batch, arms, profiles)."""
-        return _apply(self._slopes(psi), tailoring)
+        return _on_profiles(self._slopes(psi), tailoring)
 
     def advantages(self, tailoring: Array, psi: Array) -> Array:
         """Each later arm's Q less the first's, as (batch, arms − 1, profiles)."""
         slopes = psi @ self.against_first.T
-        return _apply(slopes.reshape(len(psi), self.n_arms - 1, -1), tailoring)
+        return _on_profiles(slopes.reshape(len(psi), self.n_arms - 1, -1), tailoring)
 
     def half_effects(self, tailoring: Array, psi: Array, pairs: Array | slice = ALL) -> Array:
         """Half of the second arm's Q less the first's, as (batch, pairs, profiles)."""
         halves = self._slopes(psi / 2)
         slopes = halves.take(self.second[pairs], axis=1) - halves.take(self.first[pairs], axis=1)
-        return _apply(slopes, tailoring)
+        return _on_profiles(slopes, tailoring)
 
     def sum_of_half_effects(self, moments: Array) -> Array:
         """The gradient in ψ (batch, effect columns) of Σ amount·f.
@@ -80,8 +80,8 @@ class ArmCoding:
         return is_open.take(self.first[pairs], axis=-2) & is_open.take(self.second[pairs], axis=-2)
 
 
-def _apply(slopes: Array, tailoring: Array) -> Array:
-    values = slopes.reshape(*tailoring.shape[:-2], -1, slopes.shape[2]) @ tailoring
+def _on_profiles(slopes: Array, tailoring: Array) -> Array:
+    values = apply(slopes.reshape(*tailoring.shape[:-2], -1, slopes.shape[2]), tailoring)
     return values.reshape(*slopes.shape[:2], -1)
 
 

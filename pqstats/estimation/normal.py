@@ -41,6 +41,8 @@ class NormalEquations:
         W, the weight of all of a row's patients.
     information, root : (batch, terms, terms)
         G and L⁻¹.
+    is_identity : bool
+        Whether G is, as in a study's own least squares.
     ridge : (batch,)
         Positive where a resample lost rank.
     total, nobs : (batch,)
@@ -53,7 +55,7 @@ class NormalEquations:
         self.stage = stage = trial.stages[index]
         self.weight = weight = stage.weight if variance is None else stage.weight * variance
         is_resampled = trial.study is not None
-        self._is_orthonormal = variance is None and not is_resampled
+        self.is_identity = variance is None and not is_resampled
         one_patient_each = trial.cells is None and not is_resampled
         self.row_weight = weight if one_patient_each else trial.count * weight
         self._is_unweighted = self.row_weight is stage.weight and stage.all_eligible
@@ -62,7 +64,7 @@ class NormalEquations:
         self.nobs = np.rint(self.total if self._is_unweighted else dot(trial.count, stage.eligible))
         self.ridge = np.zeros(len(self.row_weight)) if ridge is None else ridge
         identity = np.eye(stage.n_terms)
-        if self._is_orthonormal:
+        if self.is_identity:
             self.information = self.root = identity[None].repeat(len(self.row_weight), axis=0)
             return
         self.information = gram(stage.x, self.row_weight)
@@ -84,8 +86,8 @@ class NormalEquations:
         return vecmat(rotated, self.root)
 
     def rotated_columns(self) -> Array:
-        """L⁻¹x (batch, terms, rows). In a study's least squares L is the identity."""
-        return self.stage.x if self._is_orthonormal else self.root @ self.stage.x
+        """L⁻¹x (batch, terms, rows)."""
+        return self.stage.x if self.is_identity else self.root @ self.stage.x
 
     def rotate(self, meat: Array) -> Array:
         """The covariance of z̃, given that of the scores' sum."""

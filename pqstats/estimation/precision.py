@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pqstats.arrays import Array, divide, gram, transpose
+from pqstats.arrays import Array, apply, divide, gram, transpose
 from pqstats.estimation.meat import System, meat
 from pqstats.estimation.stage_model import StageFit
 
@@ -37,15 +37,17 @@ def effect_variance(fit: StageFit, covariance: Array) -> Array:
 
 def typical_se(fit: StageFit, covariance: Array) -> Array:
     """s (batch,): the root mean square, over subjects and their open pairs, of f̃'s SE."""
-    choice = fit.stage.choice
-    z = transpose(choice.tailoring_basis) @ choice.tailoring
-    weights = choice.by_profile(fit.normal.row_weight)[:, None]
-    if not choice.all_open:
-        weights = weights * choice.open_pairs
-    # Σ w·z'Fz is the inner product of F and Σ w·zz', which pairs share if every arm is open.
-    moments = np.stack([gram(z, pair) for pair in weights.swapaxes(0, 1)], axis=1)
-    total = np.einsum("bpij,bpij->b", _effect_forms(fit, covariance), moments)
-    subjects = np.einsum("bpk->b", weights) * len(choice.coding.first) / weights.shape[1]
+    choice, forms = fit.stage.choice, _effect_forms(fit, covariance)
+    # Σ w·z'Fz is the inner product of F and Σ w·zz', which is I under the study's own weights.
+    if choice.all_open and fit.normal.is_identity:
+        total, subjects = np.einsum("bpii->b", forms), fit.normal.total * forms.shape[1]
+    else:
+        z = apply(transpose(choice.tailoring_basis), choice.tailoring)
+        weights = choice.by_profile(fit.normal.row_weight)[:, None]
+        weights = weights if choice.all_open else weights * choice.open_pairs
+        moments = np.stack([gram(z, pair) for pair in weights.swapaxes(0, 1)], axis=1)
+        total = np.einsum("bpij,bpij->b", forms, moments)
+        subjects = np.einsum("bpk->b", weights) * forms.shape[1] / weights.shape[1]
     return np.sqrt(divide(np.abs(total), subjects))
 
 

@@ -31,7 +31,18 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import erfc
 
-from pqstats.arrays import Array, blocks, cross_sum, divide, dot, matvec, quadratic, transpose
+from pqstats.arrays import (
+    Array,
+    apply,
+    blocks,
+    cross_sum,
+    divide,
+    dot,
+    matvec,
+    quadratic,
+    transpose,
+    within,
+)
 from pqstats.estimation.arms import ArmCoding, shares
 from pqstats.estimation.policies import ProfilePolicy
 from pqstats.estimation.pseudo_outcomes import PseudoOutcome
@@ -40,12 +51,11 @@ from pqstats.estimation.recursion import Recursion
 # κ is this times ln(1 + effect terms in all stages), as set by simulation. More terms make the
 # overshoot larger beside the SE of its mean, so the bound has to miss less of it.
 MARGIN_PER_LOG_TERM = 0.42
-# Past this many SEs g is not worth computing, and its value there serves. That is above 0, as
-# `Uncertainty` tells the earlier stages' terms by their having a bound.
-LARGEST_GAP, SMALLEST_G = 10.0, 7.5e-25
-# An overshoot below this share of the largest is lost in the sums' rounding error.
-NEGLIGIBLE = 1e-20
-# About how many arrays `overshoot` holds at once for each rival arm, which sizes its blocks.
+# Past this many SEs g is zero to rounding error. In a large study, most rivals are that far off.
+LARGEST_GAP = 10.0
+# Keeps each bound above 0, since `Uncertainty` tells the earlier stages' terms by their having one.
+LEAST_SUM = 1e-100
+# About how many arrays `_overshoots` holds at once for each rival arm, which sizes its blocks.
 NUMBERS_PER_RIVAL = 6
 
 
@@ -71,35 +81,52 @@ def bias_bounds(
     return np.stack(vectors, axis=1), np.stack(matrices, axis=1)
 
 
-def overshoot(maximum: PseudoOutcome, covariances: Array) -> Array:
-    """b (batch, profiles), given some `covariances` of the stage's effect coefficients."""
+def overshoot(gap: Array, se: Array, margin: float) -> Array:
+    """σ·g(max(d/σ − κ, 0)), for one rival."""
+    x = np.clip(divide(gap, se) - margin, 0.0, LARGEST_GAP)
+    return se * (np.exp(-0.5 * x**2) / np.sqrt(2 * np.pi) - 0.5 * x * erfc(np.sqrt(0.5) * x))
+
+
+def _stage_bound(
+    maximum: PseudoOutcome, projection: Array, covariances: Array
+) -> tuple[Array, Array]:
+    """P·Σ zᵢbᵢ, and (Σ uᵢbᵢ)·P·(Σ zᵢzᵢ'bᵢ/uᵢ)·P'. The sums are weighted, and run over profiles."""
+    gram = transpose(projection) @ projection  # uᵢ² = zᵢ'·P'P·zᵢ
+    batch, size, _ = gram.shape
+    sum_zb, sum_ub = np.zeros((batch, size)), np.full(batch, LEAST_SUM)
+    sum_zzb = np.zeros_like(gram) + LEAST_SUM * np.eye(size)
+    for z, b in _overshoots(maximum, covariances):
+        u = np.sqrt(np.abs(np.einsum("bik,bik->bk", apply(gram, z), z)))
+        sum_zb += matvec(z, b)
+        sum_ub += dot(u, b)
+        sum_zzb += cross_sum(z * divide(b, u)[:, None], z)
+    matrix = sum_ub[:, None, None] * projection @ sum_zzb @ transpose(projection)
+    return matvec(projection, sum_zb), matrix
+
+
+def _overshoots(maximum: PseudoOutcome, covariances: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield z and the weighted b (batch, profiles), for blocks of profiles that have a near rival.
+
+    `covariances` (2, batch, terms, terms) are those of the stage's effect coefficients.
+    """
     fit, stage, choice = maximum.fit, maximum.fit.stage, maximum.fit.stage.choice
     assert isinstance(maximum.policy, ProfilePolicy)
-    coding, is_best = choice.coding, maximum.policy.weights
+    coding, subjects = choice.coding, choice.by_profile(fit.model.normal.row_weight)
     psi, to_psi = fit.params[:, stage.effects], stage.basis[:, stage.effects, stage.effects]
-    forms = choice.pair_forms(to_psi, covariances).swapaxes(0, 1)
+    # d and σ are twice those of a half-effect.
+    forms = choice.pair_forms(2 * to_psi, covariances).swapaxes(0, 1)
     effect_terms = sum(each.n_terms - each.n_main for each in fit.trial.stages)
     margin = MARGIN_PER_LOG_TERM * np.log1p(effect_terms)
-    total = np.zeros((len(psi), choice.n_profiles))
-    for share, pairs, profiles in _rivals(coding, is_best):
-        tailoring = choice.tailoring[..., profiles]
-        # These are of half-effects, so d and σ are twice as large.
-        half_se = quadratic(choice.tailoring_basis, forms[:, :, pairs], tailoring).max(axis=1)
-        np.sqrt(half_se, out=half_se)
-        gap = divide(np.abs(coding.half_effects(tailoring, psi, pairs)), half_se)
-        g = _unit_overshoot(np.subtract(gap, margin, out=gap))
+    for share, pairs, profiles in _rivals(coding, maximum.policy.weights):
+        tailoring, weight = choice.tailoring[..., profiles], share * subjects[:, profiles]
+        se = np.sqrt(quadratic(choice.tailoring_basis, forms[:, :, pairs], tailoring).max(axis=1))
+        gap = np.abs(coding.half_effects(tailoring, 2 * psi, pairs))
         if not choice.all_open:
-            g *= coding.open_pairs(choice.is_open[..., profiles], pairs)
-        total[:, profiles] += 2 * share * np.einsum("bpk,bpk->bk", half_se, g)
-    return total
-
-
-def _unit_overshoot(gap: Array) -> Array:
-    """g(max(gap, 0))."""
-    g, is_near = np.full(gap.shape, SMALLEST_G), gap < LARGEST_GAP
-    x = np.maximum(gap[is_near], 0.0)
-    g[is_near] = np.exp(-0.5 * x**2) / np.sqrt(2 * np.pi) - 0.5 * x * erfc(np.sqrt(0.5) * x)
-    return g
+            se *= coding.open_pairs(choice.is_open[..., profiles], pairs)
+        is_near = (gap < (LARGEST_GAP + margin) * se).any(axis=(0, 1))
+        gap, se, tailoring, weight = (within(a, is_near) for a in (gap, se, tailoring, weight))
+        z = apply(transpose(choice.tailoring_basis), tailoring)
+        yield z, np.einsum("bk,bpk->bk", weight, overshoot(gap, se, margin))
 
 
 def _rivals(
@@ -120,25 +147,3 @@ def _rivals(
         led = np.flatnonzero(is_best[:, arm].any(axis=0))
         for part in blocks(len(led), width) if len(led) else ():
             yield share[:, arm, led[part]], pairs, led[part]
-
-
-def _stage_bound(
-    maximum: PseudoOutcome, projection: Array, covariances: Array
-) -> tuple[Array, Array]:
-    """P·Σ zᵢbᵢ, and (Σ uᵢbᵢ)·P·(Σ zᵢzᵢ'bᵢ/uᵢ)·P'. The sums are weighted, and run over profiles."""
-    choice = maximum.fit.stage.choice
-    gram = transpose(projection) @ projection  # uᵢ² = zᵢ'·P'P·zᵢ
-    weighted = overshoot(maximum, covariances)
-    weighted *= choice.by_profile(maximum.fit.model.normal.row_weight)
-    batch, size, _ = gram.shape
-    sum_zb, sum_ub, sum_zzb = np.zeros((batch, size)), np.zeros(batch), np.zeros_like(gram)
-    near = np.flatnonzero((weighted > NEGLIGIBLE * weighted.max(axis=1, keepdims=True)).any(axis=0))
-    for part in blocks(len(near), 4 * batch * size):
-        b = weighted.take(near[part], axis=-1)
-        z = transpose(choice.tailoring_basis) @ choice.tailoring.take(near[part], axis=-1)
-        u = np.sqrt(np.abs(np.einsum("bik,bik->bk", gram @ z, z)))
-        sum_zb += matvec(z, b)
-        sum_ub += dot(u, b)
-        sum_zzb += cross_sum(z * divide(b, u)[:, None], z)
-    matrix = sum_ub[:, None, None] * projection @ sum_zzb @ transpose(projection)
-    return matvec(projection, sum_zb), matrix

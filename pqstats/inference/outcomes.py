@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array
+from pqstats.arrays import ALL, Array, gram
 from pqstats.estimation.meat import inflation, row_blocks
 from pqstats.estimation.recursion import Recursion
 from pqstats.estimation.trial import Trial
@@ -28,7 +28,7 @@ def floor_and_df(recursion: Recursion, contrasts: Array) -> tuple[Array, Array]:
     meat, sums = np.zeros(()), Satterthwaite(contrasts, recursion.trial.n_clusters)
     for rows in row_blocks(recursion.fits):
         weights = outcome_weights(recursion, rows)
-        meat = meat + weights.scatter(outcome_variance(recursion, rows))
+        meat = meat + gram(weights.slopes, weights.count * outcome_variance(recursion, rows))
         sums.add(weights)
     return meat, sums.df()
 
@@ -41,8 +41,8 @@ def pseudo_observation_meat(recursion: Recursion) -> Array | float:
     added = [fit.bias_reduction.variance for fit in recursion.fits if fit.bias_reduction]
     if not added:
         return 0.0
-    largest, blocks = np.max(added, axis=0), row_blocks(recursion.fits)
-    return sum(outcome_weights(recursion, rows).scatter(largest[:, rows]) for rows in blocks)
+    total, parts = np.max(added, axis=0) * recursion.trial.count, row_blocks(recursion.fits)
+    return sum(gram(outcome_weights(recursion, rows).slopes, total[:, rows]) for rows in parts)
 
 
 def outcome_weights(recursion: Recursion, rows: slice = ALL) -> OutcomeWeights:

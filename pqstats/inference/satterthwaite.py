@@ -21,7 +21,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import Array, add_by, blocks, divide, dot, matvec, outer_sum
+from pqstats.arrays import Array, add_by, blocks, divide, dot, matvec
 
 
 @dataclass
@@ -37,10 +37,6 @@ class OutcomeWeights:
     def noisiness(self) -> Array:
         """1/(1 - hᵢ). A patient who fits themselves counts as one degree of freedom."""
         return np.maximum(self.inflation, 1.0)
-
-    def scatter(self, variance: Array) -> Array:
-        """Σ σᵢ²·slopeᵢ·slopeᵢ' (..., terms, terms), given the outcomes' `variance` (..., cells)."""
-        return outer_sum(self.slopes * np.sqrt(variance * self.count)[..., None, :])
 
     def df(self, contrasts: Array) -> Array:
         """ν for each row of `contrasts` (contrasts, terms)."""
