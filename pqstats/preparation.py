@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array, spread
+from pqstats.arrays import ALL, Array, spread, within
 from pqstats.data.columns import Column
 from pqstats.data.factors import learn
 from pqstats.data.table import Subset, Table
@@ -187,6 +187,6 @@ def _cells(
 
 def _value_stage(complete: Array, weight: Array, count: Array) -> Stage:
     scale = 1 / np.sqrt(weight @ count)
-    weighted = bool((weight != complete).any())
+    weighted = bool((within(weight, complete) != 1).any())
     x, basis = (complete * scale)[None, None], np.full((1, 1, 1), scale)
     return Stage(x, basis, 1, True, weight[None], complete[None], weighted, None)

@@ -34,7 +34,7 @@ def make_stage(
     data.main.fill(x[:n_main], rows)
     total = within(weight * count, eligible)
     for part in blocks(len(arm), len(x)):
-        x[n_main:, part] = coding.columns(tailoring[:, part], coding.indicators(arm[part]))
+        x[n_main:, part] = coding.columns_of(tailoring[:, part], arm[part])
 
     main_names, candidates, measured = data.main.names, None, tailoring
     if data.too_many_terms:
@@ -74,7 +74,7 @@ def make_stage(
         tailoring_factor[None],
         tailoring_basis[None],
     )
-    spec, weighted = data.spec, bool((weight != eligible).any())
+    spec, weighted = data.spec, bool((within(weight, eligible) != 1).any())
     has_intercept = () in spec.main
     stage = Stage(
         x[None], basis[None], n_main, has_intercept, weight[None], eligible[None], weighted, choice

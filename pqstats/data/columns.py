@@ -54,11 +54,6 @@ class Column:
             return self.values, len(self.labels)
         return self._distinct and (self._distinct[0], len(self._distinct[1]))
 
-    @cached_property
-    def counts(self) -> Array:
-        """How many rows have each label, where none is missing."""
-        return np.bincount(self.values)
-
     def few_values(self) -> list[Any]:
         """The distinct values in order, or none for amounts, IDs and free text."""
         if self.labels is not None:

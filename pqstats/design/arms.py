@@ -51,12 +51,16 @@ def read_arms(column: Column) -> Column:
             f"({listing(arms.labels, 3)}), above the limit of {MAX_ARMS}. Name the column of arms "
             "left of ~ in treat, or group doses into a few."
         )
-    if (sizes := arms.counts).min() == 1:
+    if (sizes := arm_sizes(arms)).min() == 1:
         raise DataError(
             f"the arm {arms.labels[sizes.argmin()]!r} of {column.name!r} was given to one patient, "
             "too few to compare. Correct the value, or remove that row."
         )
     return arms
+
+
+def arm_sizes(arms: Column) -> Array:
+    return np.array([np.count_nonzero(arms.values == k) for k in range(len(arms.labels or ()))])
 
 
 def arm_position(arm: Any, labels: list[Any], treatment: str) -> int:

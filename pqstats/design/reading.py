@@ -14,7 +14,7 @@ from pqstats.data.formulas import MAX_TERMS, factor_names
 from pqstats.data.matrices import lay_out, width
 from pqstats.data.table import Subset
 from pqstats.data.text import quoted
-from pqstats.design.arms import MAX_ARMS, OpenArms, arm_position, read_arms
+from pqstats.design.arms import MAX_ARMS, OpenArms, arm_position, arm_sizes, read_arms
 from pqstats.design.closed_arms import Absence, find_absences, is_discrete
 from pqstats.design.spec import Spec
 from pqstats.errors import DataError, listing
@@ -133,7 +133,7 @@ class StageData:
 
     def _check_smallest_arm(self) -> str | None:
         """The same where one arm has too few rows, as it can well before the stage has."""
-        counts, needed = self.arms.counts, len(self.tailoring.names)
+        counts, needed = arm_sizes(self.arms), len(self.tailoring.names)
         if counts.min() >= needed or self.is_open is not None or not self._can_select:
             return None
         # Without its main effect, a term borrows from the other arms.

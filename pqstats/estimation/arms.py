@@ -41,9 +41,11 @@ class ArmCoding:
 
     def columns(self, tailoring: Array, mix: Array) -> Array:
         """Effect columns (..., columns, subjects) of a mix of arms (..., arms, subjects)."""
-        every = (self._codes.T @ mix)[..., None, :, :] * tailoring[..., None, :]
-        every = every.reshape(*every.shape[:-3], -1, every.shape[-1])
-        return every if every.shape[-2] == len(self.kept) else every.take(self.kept, axis=-2)
+        return self._times_codes(tailoring, self._codes.T @ mix)
+
+    def columns_of(self, tailoring: Array, arm: Array) -> Array:
+        """Effect columns (columns, subjects) of one `arm` (subjects,) for each subject."""
+        return self._times_codes(tailoring, self._codes.T.take(arm, axis=1))
 
     def indicators(self, arm: Array) -> Array:
         """The mix (..., arms, subjects) that gives each subject one arm."""
@@ -71,6 +73,11 @@ class ArmCoding:
         """
         by_arm = (self.indicators(self.second) - self.indicators(self.first)) @ moments / 2
         return by_arm.reshape(len(moments), -1) @ self.lift.reshape(-1, len(self.kept))
+
+    def _times_codes(self, tailoring: Array, codes: Array) -> Array:
+        every = codes[..., None, :, :] * tailoring[..., None, :]
+        every = every.reshape(*every.shape[:-3], -1, every.shape[-1])
+        return every if every.shape[-2] == len(self.kept) else every.take(self.kept, axis=-2)
 
     def _slopes(self, psi: Array) -> Array:
         """Each arm's coefficients (batch, arms, tailoring terms)."""

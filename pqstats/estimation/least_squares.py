@@ -49,4 +49,5 @@ class LeastSquaresFit(StageFit):
     def _switch(self, policy: Policy, rows: slice) -> Array:
         """The policy's `switch`, and 0 for those with no choice."""
         switch, stage = policy.switch[..., rows], self.stage
-        return switch if stage.all_eligible else switch * stage.eligible[:, None, rows]
+        switch = switch if stage.all_eligible else switch * stage.eligible[:, None, rows]
+        return switch.astype(float, copy=False)

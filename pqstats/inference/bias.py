@@ -41,7 +41,6 @@ from pqstats.arrays import (
     matvec,
     quadratic,
     transpose,
-    within,
 )
 from pqstats.estimation.arms import ArmCoding, shares
 from pqstats.estimation.policies import ProfilePolicy
@@ -123,8 +122,11 @@ def _overshoots(maximum: PseudoOutcome, covariances: Array) -> Iterator[tuple[Ar
         gap = np.abs(coding.half_effects(tailoring, 2 * psi, pairs))
         if not choice.all_open:
             se *= coding.open_pairs(choice.is_open[..., profiles], pairs)
-        is_near = (gap < (LARGEST_GAP + margin) * se).any(axis=(0, 1))
-        gap, se, tailoring, weight = (within(a, is_near) for a in (gap, se, tailoring, weight))
+        near = np.flatnonzero((gap < (LARGEST_GAP + margin) * se).any(axis=(0, 1)))
+        if len(near) < gap.shape[-1]:
+            gap, se, tailoring, weight = (
+                a.take(near, axis=-1) for a in (gap, se, tailoring, weight)
+            )
         z = apply(transpose(choice.tailoring_basis), tailoring)
         yield z, np.einsum("bk,bpk->bk", weight, overshoot(gap, se, margin))
 

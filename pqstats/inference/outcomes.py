@@ -30,6 +30,7 @@ def floor_and_df(recursion: Recursion, contrasts: Array) -> tuple[Array, Array]:
         weights = outcome_weights(recursion, rows)
         meat = meat + gram(weights.slopes, weights.count * outcome_variance(recursion, rows))
         sums.add(weights)
+        del weights  # before the next block is made
     return meat, sums.df()
 
 

@@ -171,5 +171,5 @@ def regressors(coder: StageCoder, encoded: Encoded, arm: Array) -> Array:
     """The stage's design columns (terms, rows), with each row on its `arm`."""
     if not len(arm):
         return np.empty((len(coder.names), 0))
-    effects = coder.coding.columns(encoded.tailoring, coder.coding.indicators(arm))
+    effects = coder.coding.columns_of(encoded.tailoring, arm)
     return np.concatenate([encoded.main, effects])
