@@ -36,6 +36,11 @@ def _exp(linear: Array) -> Array:
     return np.exp(np.minimum(linear, LARGEST_LOG))
 
 
-LOGIT = Link("binomial", "logit", "odds ratio", special.expit, special.logit, 1.0)
+def _expit(linear: Array) -> Array:
+    """SciPy's takes three times as long."""
+    return 1 / (1 + _exp(-linear))
+
+
+LOGIT = Link("binomial", "logit", "odds ratio", _expit, special.logit, 1.0)
 LOG = Link("poisson", "log", "rate ratio", _exp, np.log, np.inf)
 LINKS = {link.family: link for link in (LOGIT, LOG)}

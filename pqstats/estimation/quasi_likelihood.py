@@ -255,6 +255,6 @@ class QuasiLikelihoodFit(StageFit):
         stage, choice = self.stage, self.stage.choice
         tailoring = choice.on_rows(choice.tailoring, rows)
         effects = choice.coding.arm_effects(tailoring, self.params[:, stage.effects])
-        given = np.take_along_axis(effects, choice.arm[:, None, rows], axis=1)
-        effects += vecmat(self.coef, stage.x[..., rows])[:, None] - given
+        given = np.einsum("bar,bar->br", effects, choice.given[..., rows])
+        effects += (vecmat(self.coef, stage.x[..., rows]) - given)[:, None]
         return self.model.link.mean(effects)
