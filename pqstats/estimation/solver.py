@@ -35,6 +35,8 @@ TINY = np.finfo(float).tiny
 FIRST_CAP, CAP_GROWTH, ATTEMPTS = 1e4, 100, 12
 # Far more steps than a search takes; past them the check fails and the search starts again.
 STEPS_PER_UNKNOWN = 100
+# Every step reads all of a problem's rows, so those searched together should fit the cache.
+NUMBERS_TOGETHER = 2**20
 
 
 class _Search(NamedTuple):
@@ -108,7 +110,9 @@ def _certified(rows: Array, target: Array, full: Array, search: _Search) -> Arra
     cost = np.minimum(full, FIRST_CAP)
     solution, todo = np.empty_like(target), np.arange(len(target))
     for attempt in range(1, ATTEMPTS + 1):
-        _descend(rows, target, cost, search)
+        together = max(NUMBERS_TOGETHER // (rows[0].size + 2 * search.face[0].size), 1)
+        for part in (slice(k, k + together) for k in range(0, len(target), together)):
+            _descend(rows[part], target[part], cost[part], _Search(*(a[part] for a in search)))
         point, multipliers = _settle(rows, target, cost, search)
         stationary, wrong = violations(rows, target, full, point, multipliers)
         solution[todo] = point
