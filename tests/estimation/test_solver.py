@@ -65,6 +65,16 @@ def test_warm_starts_along_a_path_equal_cold_ones():
         )
 
 
+def test_problems_searched_in_parts_equal_those_searched_together(monkeypatch):
+    rng = np.random.default_rng(0)
+    rows, target = rng.standard_normal((30, 80, 5)), rng.standard_normal((30, 5))
+    weights = 1e-3 / np.einsum("bkq,bq->bk", rows, target) ** 2
+    together = solver.ActiveSet(rows, target).solve(weights)
+    # Seven at a time, which leaves a short last part.
+    monkeypatch.setattr(solver, "NUMBERS_TOGETHER", 7 * (80 * 5 + 2 * 5 * 5))
+    assert_allclose(solver.ActiveSet(rows, target).solve(weights), together, atol=1e-12)
+
+
 def test_an_uncertified_solution_is_never_returned(trial, monkeypatch):
     monkeypatch.setattr(solver, "_descend", lambda *arguments: None)
     with pytest.raises(pqstats.SolverError, match="could not be certified"):
