@@ -46,6 +46,16 @@ class Condition:
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for test in self.tests for name in test.columns))
 
+    def _join(self, parts: list[Array]) -> Array:
+        combine: dict[str, Callable[..., Array]] = {"and": np.minimum, "or": np.maximum}
+        return -parts[0] if self.kind == "not" else reduce(combine[self.kind], parts)
+
+    def truth_by(self, rows: Subset, tests: Collection[Condition]) -> Array:
+        """The truth as far as these `tests`, among its leaves, settle it."""
+        if self.test is None:
+            return self._join([part.truth_by(rows, tests) for part in self.parts])
+        return self.truth(rows) if self in tests else np.full(rows.size, UNKNOWN, dtype=np.int8)
+
     def truth(self, rows: Subset, readable: Collection[str] | None = None) -> Array:
         """TRUE, FALSE or UNKNOWN for each row.
 
@@ -53,9 +63,7 @@ class Condition:
         needs the study's rows, is unknown.
         """
         if self.test is None:
-            parts = [part.truth(rows, readable) for part in self.parts]
-            combine: dict[str, Callable[..., Array]] = {"and": np.minimum, "or": np.maximum}
-            return -parts[0] if self.kind == "not" else reduce(combine[self.kind], parts)
+            return self._join([part.truth(rows, readable) for part in self.parts])
         if readable is not None and not (self.by_row and set(self.columns) <= set(readable)):
             return np.full(rows.size, UNKNOWN, dtype=np.int8)
         known = ~self.test.missing(rows.table) & (rows.mask if self.by_row else True)

@@ -11,8 +11,25 @@ import numpy as np
 
 from pqstats.arrays import Array, divide
 from pqstats.data.conditions import FALSE, TRUE, UNKNOWN, Condition
-from pqstats.data.table import Table
+from pqstats.data.table import Subset, Table
 from pqstats.grouping import Codes, combine
+
+
+def tests_in_order(condition: Condition, everyone: Subset, at_risk: Array) -> list[Condition]:
+    """A test that was made only where the others called for it comes after them."""
+
+    def share_skipped(test: Condition) -> float:
+        needless = at_risk & _is_needless(test, condition, everyone)
+        skipped = test.truth(everyone) == UNKNOWN
+        return float(skipped[needless].mean()) if needless.any() else 0.0
+
+    return sorted(condition.leaves, key=share_skipped)
+
+
+def _is_needless(test: Condition, condition: Condition, everyone: Subset) -> Array:
+    """The rows that the tests of other columns decide."""
+    others = [leaf for leaf in condition.leaves if set(leaf.columns).isdisjoint(test.columns)]
+    return condition.truth_by(everyone, others) != UNKNOWN
 
 
 class Paths:
@@ -39,20 +56,17 @@ class Paths:
     def decide(self, condition: Condition, at_risk: Array) -> None:
         """Drop those for whom the condition is unknown, with a fork at each of its tests.
 
-        In "r == 0 and z > 1", only those with r = 0 need z. The best recorded test comes first,
-        since the others may have been made only where it called for them.
+        In "r == 0 and z > 1", only those with r = 0 need z.
         """
         unknown = condition.truth(self._everyone) == UNKNOWN
-        tests = [(leaf.truth(self._everyone), leaf.columns) for leaf in condition.leaves]
-        tests.sort(key=lambda test: self.weight @ (at_risk & (test[0] == UNKNOWN)))
         set_aside = []
-        for truth, columns in tests:
+        for test in tests_in_order(condition, self._everyone, at_risk & (self.weight > 0)):
+            truth = test.truth(self._everyone)
             lacking = at_risk & (truth == UNKNOWN) & (self.weight > 0)
             if (lacking & unknown).any():
                 # Some who lack this test are decided by the others, and stay in the trial. They
                 # will share the weight of those who have it and could have done without it.
-                others = set(condition.columns) - set(columns)
-                is_decided = condition.truth(self._everyone, others) != UNKNOWN
+                is_decided = _is_needless(test, condition, self._everyone)
                 alike = at_risk & is_decided & ~lacking & (self.weight > 0)
                 path = self._paths[-1][0]
                 staying = lacking & ~unknown & np.isin(path, path[alike])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,7 @@ from pqstats.data.conditions import FALSE, TRUE, UNKNOWN, Condition
 from pqstats.data.expressions import missing_any
 from pqstats.data.table import Subset, Table
 from pqstats.data.text import quoted
-from pqstats.design.paths import Paths
+from pqstats.design.paths import Paths, tests_in_order
 from pqstats.design.spec import Spec, StageSpec
 from pqstats.errors import DataError, listing, located
 
@@ -77,6 +78,8 @@ def find_rows(spec: Spec, table: Table) -> Rows:
             eligible.append(who)
             gaps.extend(_stage_gaps(number, stage, table, who))
     gaps = [gap for gap in gaps if gap.rows.any()]
+    if spec.missing == "ipw":
+        gaps = [step for gap in gaps for step in (*_gaps_in_tests(gap, everyone), gap)]
     rows = Rows(eligible, gaps, everyone.mask.copy())
     for gap in gaps:
         rows.complete &= ~gap.rows
@@ -97,6 +100,18 @@ def find_rows(spec: Spec, table: Table) -> Rows:
     if spec.missing == "drop":
         rows.shares_kept = _shares_kept(spec, table, rows)
     return rows
+
+
+def _gaps_in_tests(gap: Gap, everyone: Subset) -> Iterator[Gap]:
+    """A step for each test of a compound condition, among those whom earlier tests leave open."""
+    for condition in (rule for rule in gap.conditions if len(rule.leaves) > 1):
+        unknown = condition.truth(everyone) == UNKNOWN
+        tests = tests_in_order(condition, everyone, gap.at_risk)
+        for count, test in enumerate(tests):
+            needing = gap.at_risk & (condition.truth_by(everyone, tests[:count]) == UNKNOWN)
+            lacking = needing & (test.truth(everyone) == UNKNOWN)
+            if (lacking & unknown).any():
+                yield Gap(gap.stage, gap.kind, test.columns, lacking, needing, [condition])
 
 
 def _shares_kept(spec: Spec, table: Table, rows: Rows) -> dict[int, Array]:

@@ -40,7 +40,7 @@ def fit_dropout(
     steps: list[tuple[Gap, Weights]] = []
     used: list[Term] = []
     for gap in rows.gaps:
-        at_risk = present & _needing(gap, table)
+        at_risk = present & gap.at_risk
         stays = ~gap.rows[at_risk]
         if stays.all():
             continue
@@ -66,14 +66,6 @@ def fit_dropout(
     if spec.survival is None:
         _check_all_used(spec, used, [gap for gap, _ in steps])
     return steps
-
-
-def _needing(gap: Gap, table: Table) -> Array:
-    """The rows that could have this gap. In "r == 0 and z > 1", r can make z needless."""
-    if gap.kind != "eligibility":
-        return gap.at_risk
-    recorded = [name for name in gap.columns if not table.missing([name])[gap.rows].any()]
-    return gap.at_risk & (gap.conditions[0].truth(table.everyone(), recorded) == UNKNOWN)
 
 
 def _recorded_tests(gaps: list[Gap], table: Table, at_risk: Array) -> list[Array]:

@@ -78,6 +78,21 @@ def missed_visit(draws):
     return df, without(df, r="g == 1", z="g == 1 or r == 0"), model
 
 
+def missed_visit_or_test(draws):
+    df, model = trial(draws, "r == 1 and z == 1")
+    return df, without(df, r="g == 1", z="g == 1 or r == 0 or h == 1"), model
+
+
+def first_test_seldom_recorded(draws):
+    df, model = trial(draws, "z == 1 and r == 1")
+    return df, without(df, r="g == 1 or h == 1", z="r == 0"), model
+
+
+def both_tests_of_an_arm(draws):
+    df, _, model = open_arm(draws)
+    return df, without(df, r="g == 1", z="h == 1"), model
+
+
 def either_test(draws):
     df, model = trial(draws, "r == 1 or z == 1")
     model["formula"][1] = "y ~ z"
@@ -113,6 +128,7 @@ def censored(draws):
 
 KINDS = [third_status, status_after_skipping, covariate_of_two_stages, second_test, both_tests]
 KINDS += [missed_visit, either_test, filled_reward, filled_covariate, open_arm, censored]
+KINDS += [missed_visit_or_test, first_test_seldom_recorded, both_tests_of_an_arm]
 
 
 def estimates(df, model, **options):
@@ -127,7 +143,7 @@ def test_dropping_rows_leaves_the_populations_parameters(kind):
     assert_allclose(estimates(gappy, model), estimates(whole, model), atol=1e-9)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind is not both_tests])
+@pytest.mark.parametrize("kind", KINDS)
 def test_weights_for_dropout_leave_them_too(kind):
     whole, gappy, model = kind(population())
     assert_allclose(estimates(gappy, model, missing="ipw"), estimates(whole, model), atol=1e-6)
