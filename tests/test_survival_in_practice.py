@@ -117,8 +117,8 @@ def test_eligibility_cannot_read_a_later_start():
         pqstats.pql(data=trial, eligible=["day2.notna()", None], **CANCER)
 
 
-@pytest.mark.parametrize("by", [["A1", None], ["A2", None]])
-def test_randomisation_is_not_stratified_by_a_treatment_yet_to_come(by):
+@pytest.mark.parametrize("by", [["A1", None], ["A2", None], ["R2", None]])
+def test_randomisation_is_not_stratified_by_a_treatment_or_outcome_yet_to_come(by):
     res = pqstats.pql(["~ 1", "R2 ~ 1"], ["A1 ~ 1", "A2 ~ 1"], pqstats.load_depression()).fit()
     with pytest.raises(DataError, match=f"Stage 1: by='{by[0]}' is not known before"):
         res.embedded_regimes(by=by)

@@ -37,6 +37,11 @@ class StageSpec:
         return list(filter(None, [self.reward, self.event]))
 
     @property
+    def columns_to_come(self) -> list[str]:
+        """Those that are unknown before the decision: its treatment and its outcomes."""
+        return [self.treatment, *(each.columns[0] for each in self.outcomes if each.is_column)]
+
+    @property
     def dropout_columns(self) -> list[str]:
         return [name for factor in self.dropout_expressions.values() for name in factor.columns]
 

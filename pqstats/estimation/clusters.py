@@ -24,7 +24,7 @@ from pqstats.estimation.stage_model import StageFit
 DAMPING = 1e-11
 # Below this total leverage, a few terms of I + H + H² + ... give (I − H)⁻¹ to within
 # DAMPING, in a third of a solver's time.
-SLIGHT_LEVERAGE = 0.01
+SERIES_BELOW = 0.01
 # Clusters are padded to a common length within classes, this many for each doubling of size.
 CLASSES_PER_DOUBLING = 4
 
@@ -97,7 +97,7 @@ class _Jackknife:
 def _left_out(leverage: Array, values: Array) -> Array:
     """Apply the damped inverse of I − H, for each cluster's `leverage` H."""
     largest = np.einsum("gii->g", leverage).max(initial=DAMPING)
-    if largest < SLIGHT_LEVERAGE:
+    if largest < SERIES_BELOW:
         total = values = np.ascontiguousarray(values)
         for _ in range(int(np.log(DAMPING) / np.log(largest))):
             total = values + leverage @ total

@@ -8,13 +8,13 @@ import numpy as np
 
 from pqstats.arrays import Array, spread
 from pqstats.data.columns import Column
-from pqstats.data.table import Subset, Table
+from pqstats.data.table import Subset
 from pqstats.design.arguments import per_stage
 from pqstats.design.closed_arms import codes_of
 from pqstats.errors import DataError, located
 from pqstats.estimation.cells import Cells, worth_merging
 from pqstats.grouping import Codes, combine, exact_codes, representatives
-from pqstats.preparation import Design
+from pqstats.study import Study
 
 
 class Strata:
@@ -35,7 +35,8 @@ class Strata:
         The first patient of each row's cell.
     """
 
-    def __init__(self, design: Design, table: Table, by: Any, apart: list[Array]) -> None:
+    def __init__(self, study: Study, by: Any, apart: list[Array]) -> None:
+        design, table = study.design, study.table
         self.design, self.numbers = design, range(1, len(design.coders) + 1)
         self._rows = {k: Subset(table, design.chosen[k - 1]) for k in self.numbers}
         self._kept = Subset(table, design.kept)
@@ -46,7 +47,7 @@ class Strata:
             self.by[k] = [names] if isinstance(names, str) else list(names or [])
             with located(f"Stage {k}"):
                 for name in self.by[k]:
-                    if any(name == coder.treatment for coder in design.coders[k - 1 :]):
+                    if any(name in stage.columns_to_come for stage in study.spec.stages[k - 1 :]):
                         raise DataError(
                             f"by={name!r} is not known before this decision. Name only what its "
                             "randomisation was stratified by, with an entry per stage."

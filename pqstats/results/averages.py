@@ -15,10 +15,7 @@ from pqstats.results.source import Source
 
 
 def average_effect(source: Source, number: int, alpha: float) -> pd.DataFrame:
-    each = [
-        AverageEffects(Strata(study.design, study.table, None, []), number)
-        for study in source.studies
-    ]
+    each = [AverageEffects(Strata(study, None, []), number) for study in source.studies]
     coder, pairs = source.record.stages[number - 1].coder, each[0].pairs
     if any(effects.pairs != pairs for effects in each):
         raise DataError(

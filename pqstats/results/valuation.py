@@ -43,7 +43,7 @@ def embedded_values(source: Source, method: str, by: Any) -> RegimeValues:
 def regimes_by_study(source: Source, regimes: Any, by: Any) -> list[Prepared]:
     """The named `regimes` or, for None, the embedded ones, in the study or each imputed one."""
     if regimes is None:
-        cells = [Strata(study.design, study.table, by, []) for study in source.studies]
+        cells = [Strata(study, by, []) for study in source.studies]
         each = [(strata, embedded(strata)) for strata in cells]
     else:
         each = [_prepare(study, by, _read(study, regimes), []) for study in source.studies]
@@ -97,7 +97,7 @@ def _prepare(study: Study, by: Any, named: dict[str, Rules], folds: list[Array])
     arms = [
         rule + 1 for rules in named.values() for rule in rules.values() if not isinstance(rule, int)
     ]
-    strata, regimes = Strata(study.design, study.table, by, [*folds, *arms]), {}
+    strata, regimes = Strata(study, by, [*folds, *arms]), {}
     for name, rules in named.items():
         try:
             regimes[name] = on_cells(strata, rules)

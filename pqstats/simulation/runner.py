@@ -104,7 +104,7 @@ class Runner:
             return [why] * len(answers)
         try:
             if strata is None or self._template is None:
-                strata = Strata(model.study.design, model.study.table, aims.by, [])
+                strata = Strata(model.study, aims.by, [])
                 regimes = embedded(strata)
             else:
                 regimes = self._template.regimes

@@ -29,7 +29,7 @@ class Template:
     def __init__(self, smart: Smart) -> None:
         self._model = PQL(data=smart.paths.population(), **smart.model)
         study = self._model.study
-        self._strata = Strata(study.design, study.table, smart.aims.by, [])
+        self._strata = Strata(study, smart.aims.by, [])
         self.regimes = embedded(self._strata)
         self._n_paths = len(smart.paths.share)
 

@@ -78,6 +78,8 @@ def fits(sizes):
 def fit_rows(sizes):
     for name, problem, target in fits(sizes):
         yield target_row(f"default fit, {name}", problem, problem.fit, target, memory=True)
+        if sizes == [300]:
+            yield target_row(f"first fit, {name}", problem, problem.first_fit, target)
         yield target_row(f"cross-validated, {name}", problem, partial(problem.fit, lam="cv"), 10)
 
 
@@ -128,7 +130,7 @@ def resampling():
 
 
 def planning():
-    problem, smart = frames.binary(300), Smart(RESPONSE, *DESIGNS["non-responders"])
+    problem = frames.binary(300)
     aims = {
         "a first-stage effect": "stage 1: b - a",
         "two regimes": "(A1 = a; A2 = c) - (A1 = b; A2 = c)",
@@ -136,12 +138,12 @@ def planning():
         "screening": "screening",
         "a Q-learning coefficient": "stage1.A1[S.b]",
     }
-    study = partial(run_study, smart, n=[100, 200, 300, 400, 500], progress=False)
-    for name, term in aims.items():
-        curve = partial(study, terms=term)
-        yield target_row(
-            f"power curve of 5 × 1,000, {name}", problem, lambda run=curve: run().power, 1000
-        )
+    designs = {"4 regimes": DESIGNS["non-responders"], "8 regimes": DESIGNS["everyone"]}
+    for (size, design), (name, term) in product(designs.items(), aims.items()):
+        smart, n = Smart(RESPONSE, *design), [100, 200, 300, 400, 500]
+        curve = partial(run_study, smart, n=n, terms=term, progress=False)
+        task = f"power curve of 5 × 1,000, {size}, {name}"
+        yield target_row(task, problem, lambda run=curve: run().power, 1000)
 
 
 def shapes():
@@ -173,6 +175,9 @@ def arms():
             "cross-fitted value": results.cross_fitted_value,
         }.items():
             yield target_row(f"{name}, {count} arms", problem, task, None)
+        problem = frames.many_arms(2000, count)
+        task = partial(problem.fit, lam="cv")
+        yield target_row(f"cross-validated, binary, {count} arms", problem, task, None)
 
 
 def selection():

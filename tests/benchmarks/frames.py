@@ -10,6 +10,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import pqstats
+from pqstats.data import factors, formulas, matrices
 
 FAMILIES = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
 
@@ -32,6 +33,12 @@ class Problem:
         results = pqstats.pql(data=self.data, **self.arguments).fit(**options)
         results.conf_int()
         return results
+
+    def first_fit(self):
+        """Without what pqstats remembers of formulas that it has read before."""
+        for cached in (formulas.parse_stage, factors._compiled, matrices._code):
+            cached.cache_clear()
+        return self.fit()
 
     def baseline(self):
         """One smf.ols fit per stage with its intervals, and a maximum in between."""
@@ -104,6 +111,13 @@ def continuous(n, count, covariates=None, arms=2, seed=0):
         ]
     main = [" + ".join(xs), " + ".join([*xs, "A1", *zs])]
     return Problem(data, main, [" + ".join(xs[:count]), " + ".join(zs[:count])])
+
+
+def many_arms(n, arms):
+    """Binary tailoring variables, with this many arms at the second stage."""
+    problem = binary(n)
+    problem.data["A2"] = continuous(n, 1, arms=arms).data.A2
+    return problem
 
 
 def labelled(n):

@@ -49,7 +49,7 @@ def test_influence_functions_match_finite_differences(family, options):
         data = frame.assign(w=frame.w * np.exp(step * (frame.index == row)))
         model = {"missing": "ipw", "weights": "w", "family": family, **options}
         study = pql(["~ X1", "Y ~ X1"], ["A1 ~ X1", "A2 ~ X2"], data, **model).study
-        strata = Strata(study.design, study.table, None, [])
+        strata = Strata(study, None, [])
         effects = [AverageEffects(strata, number) for number in (1, 2)]
         values = Uncorrected(study.design.model, strata.trial, assignments(strata)).values()
         found = [e.effects[0] for e in effects] + [v.estimate for v in values]

@@ -54,7 +54,7 @@ def coverage():
 
 def speed():
     rows = read("speed/small", "speed/large", "speed/shapes")
-    rows = rows[~rows.task.str.startswith("cross-validated")]
+    rows = rows[~rows.task.str.startswith(("cross-validated", "first fit"))]
     rows = rows.assign(shape=rows.task.str.removeprefix("default fit, "))
     order = rows.groupby("shape").ratio.max().sort_values().index
     figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
