@@ -262,7 +262,8 @@ def pql(
         each arm. It makes the stage's fit doubly robust.
     missing : {"drop", "raise", "ipw"}
         Leave incomplete rows out with a warning, refuse them, or reweight the complete rows
-        from the history before each gap.
+        from the history before each gap. Under "drop", each path through the trial, such as the
+        non-responders', keeps its share.
     dropout : str or list, optional
         With ``missing="ipw"``, your own terms for the logit of staying, such as ``"~ x + z"``:
         one formula, or one per stage. They may read columns that the Q-functions do not. With

@@ -33,17 +33,23 @@ def _is_needless(test: Condition, condition: Condition, everyone: Subset) -> Arr
 
 
 class Paths:
-    """The `weight` of each row: at first 1 for those `present`, and 0 once it is dropped."""
+    """The `weight` of each row: at first 1, and 0 once it is dropped."""
 
-    def __init__(self, table: Table, present: Array) -> None:
-        self._everyone, self.weight = table.everyone(), present.astype(float)
+    def __init__(self, table: Table) -> None:
+        self._everyone, self.weight = table.everyone(), np.ones(len(table))
         # Each row's path so far, after each fork.
         self._paths: list[Codes] = [(np.zeros(len(table), dtype=int), 1)]
 
     def fork(self, branch: Array, count: int = 2) -> None:
         self._paths.append(combine([self._paths[-1], (branch, count)], len(branch)))
 
-    def drop(self, lacking: Array, at_risk: Array) -> None:
+    def drop(self, lacking: Array, at_risk: Array, conditions: list[Condition]) -> None:
+        """Drop those `lacking` a step of the record, which evaluates these `conditions`."""
+        for condition in conditions:
+            self._decide(condition, at_risk)
+        self._hand_over(lacking, at_risk)
+
+    def _hand_over(self, lacking: Array, at_risk: Array) -> None:
         """Where a path has nobody left, those who were on it before its last fork stand in."""
         before = self.weight * at_risk
         if not before[lacking].any():
@@ -53,7 +59,7 @@ class Paths:
             after *= divide(np.bincount(path, before), np.bincount(path, after))[path]
         self.weight = np.where(at_risk, after, self.weight)
 
-    def decide(self, condition: Condition, at_risk: Array) -> None:
+    def _decide(self, condition: Condition, at_risk: Array) -> None:
         """Drop those for whom the condition is unknown, with a fork at each of its tests.
 
         In "r == 0 and z > 1", only those with r = 0 need z.
@@ -71,7 +77,7 @@ class Paths:
                 path = self._paths[-1][0]
                 staying = lacking & ~unknown & np.isin(path, path[alike])
                 dropped = lacking & unknown | staying
-                self.drop(dropped, at_risk & ~lacking | dropped)
+                self._hand_over(dropped, at_risk & ~lacking | dropped)
                 set_aside.append((path, alike, staying))
             self.fork(truth - FALSE, TRUE - FALSE + 1)
         for path, alike, staying in reversed(set_aside):

@@ -18,7 +18,7 @@ from pqstats.errors import DataError, listing, located
 
 # The steps of one stage's record, in time order.
 STEPS = ("design", "eligibility", "covariates", "treatment", "reward")
-# So many patients who all lack a value, or all have the same one, do so by design.
+# So many patients who all lack a value do so by design.
 FEWEST_BY_DESIGN = 10
 # Weights that differ by less than this share of the largest are equal but for rounding.
 EQUAL_WEIGHTS = 1e-9
@@ -97,8 +97,9 @@ def find_rows(spec: Spec, table: Table) -> Rows:
                 f"Stage {number}: no eligible row is complete. Missing: "
                 f"{rows.describe_gaps(table)}. Fill in those columns, or leave them out."
             )
-    if spec.missing == "drop":
-        rows.shares_kept = _shares_kept(spec, table, rows)
+    has_paths = any(stage.eligible or stage.available for stage in spec.stages)
+    if gaps and has_paths and spec.missing == "drop":
+        rows.shares_kept = _shares_kept(table, rows)
     return rows
 
 
@@ -114,52 +115,20 @@ def _gaps_in_tests(gap: Gap, everyone: Subset) -> Iterator[Gap]:
                 yield Gap(gap.stage, gap.kind, test.columns, lacking, needing, [condition])
 
 
-def _shares_kept(spec: Spec, table: Table, rows: Rows) -> dict[int, Array]:
-    """See paths.py. Gaps that can befall everyone alike need no weights, and are dropped first."""
-    uneven, present = [], np.ones(len(table), dtype=bool)
-    for gap in rows.gaps:
-        if _depends_on_path(gap, table, rows):
-            uneven.append(gap)
-        else:
-            present &= ~gap.rows
-    if not uneven:
-        return {}
-    paths = Paths(table, present)
+def _shares_kept(table: Table, rows: Rows) -> dict[int, Array]:
+    """See paths.py."""
+    paths = Paths(table)
     for number, who in enumerate(rows.eligible, 1):
-        gaps = [gap for gap in uneven if gap.stage == number]
-        if gaps and gaps[0].kind == "eligibility":
-            status = gaps.pop(0)
-            paths.decide(status.conditions[0], status.at_risk)
+        gaps = [gap for gap in rows.gaps if gap.stage == number]
+        forks_after = sum(gap.kind in ("design", "eligibility") for gap in gaps)
+        for gap in gaps[:forks_after]:
+            paths.drop(gap.rows, gap.at_risk, gap.conditions)
         paths.fork(who)
-        for gap in gaps:
-            for condition in gap.conditions:
-                paths.decide(condition, gap.at_risk)
-            paths.drop(gap.rows, gap.at_risk)
+        for gap in gaps[forks_after:]:
+            paths.drop(gap.rows, gap.at_risk, gap.conditions)
     weight = paths.weight[rows.complete]
     by_stage = enumerate([weight, *(weight[who[rows.complete]] for who in rows.eligible)])
     return {k: 1 / weight for k, part in by_stage if np.ptp(part) > EQUAL_WEIGHTS * part.max()}
-
-
-def _depends_on_path(gap: Gap, table: Table, rows: Rows) -> bool:
-    """Whether some patients did not need a value that others lack."""
-    if gap.kind == "design":
-        return False
-    if not gap.at_risk.all() or any(len(rule.leaves) > 1 for rule in gap.conditions):
-        return True
-    # Those who skipped a stage may have its columns filled in, as with a reward of 0.
-    for number, who in enumerate(rows.eligible[: gap.stage], 1):
-        skipped = ~who & ~_unknown_status(rows, number)
-        if np.count_nonzero(skipped) >= FEWEST_BY_DESIGN:
-            columns = (table[name] for name in gap.columns if table.missing([name])[gap.rows].any())
-            if any(len(np.unique(column.values[skipped])) == 1 for column in columns):
-                return True
-    return False
-
-
-def _unknown_status(rows: Rows, stage: int) -> Array:
-    """The rows whose eligibility is unknown at this stage or an earlier one."""
-    gaps = [gap.rows for gap in rows.gaps if gap.kind == "eligibility" and gap.stage <= stage]
-    return np.any(gaps, axis=0)
 
 
 def _eligibility(

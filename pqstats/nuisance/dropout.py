@@ -8,7 +8,7 @@ from pqstats.arrays import Array, spread
 from pqstats.data.conditions import UNKNOWN
 from pqstats.data.formulas import Term
 from pqstats.data.table import Subset, Table
-from pqstats.design.rows import STEPS, Gap, Rows
+from pqstats.design.rows import Gap, Rows
 from pqstats.design.spec import Spec
 from pqstats.errors import DataError, listing, located
 from pqstats.estimation.trial import Nuisance
@@ -21,11 +21,12 @@ LOST_GROUP, NO_CHANCE = 10, 1e-6
 
 
 def enrolled(rows: Rows) -> Array:
-    """The rows with a history to model. A gap before the first treatment leaves none."""
+    """The rows with a history to model. A first gap that anyone could have had leaves none."""
     present = np.ones(len(rows.complete), dtype=bool)
     for gap in rows.gaps:
-        if gap.stage == 1 and STEPS.index(gap.kind) < STEPS.index("treatment"):
-            present &= ~gap.rows
+        if gap.stage > 1 or gap.kind in ("treatment", "reward") or not gap.at_risk.all():
+            break
+        present &= ~gap.rows
     return present
 
 

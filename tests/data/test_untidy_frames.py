@@ -97,10 +97,10 @@ def test_a_missing_value_costs_one_row_however_it_is_spelled(clean, column, spel
         gappy = SPELLINGS[spelling](gappy)
     with pytest.warns(DroppedRowsWarning, match=f"1 of 200 rows.*'{column}'"):
         results = pql(data=gappy, **MODEL).fit()
-    # A gap that only the eligible can have gives the rest of them its weight at stage 1.
+    # A gap after the paths part gives the rest of that path its weight at stage 1.
     rest = clean.drop(5)
     eligible = rest.eval("O2 < 0 or age > 40")
-    up = 1 + eligible / eligible.sum() * (column in ("x", "flag", "site"))
+    up = 1 + eligible / eligible.sum() * (column in ("x", "flag", "site", "R2"))
     assert_same_fit(results, pql(data=rest, weights=up, **MODEL).fit())
 
 

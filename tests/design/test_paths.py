@@ -105,6 +105,37 @@ def filled_reward(draws):
     return df, without(df, y="g == 1 and r == 1"), model
 
 
+def filled_reward_with_blanks(draws):
+    df, gappy, model = filled_reward(draws)
+    return df, without(gappy, y="g == 1 and h == 1"), model
+
+
+def withdrawal_of_the_eligible(draws):
+    df, model = trial(draws, "r == 1")
+    return df, without(df, A2="g == 1", y="g == 1 and r == 1"), model
+
+
+def withdrawal_of_anyone(draws):
+    df, model = trial(draws, "r == 1")
+    return df, without(df, A2="g == 1", y="g == 1"), model
+
+
+def first_stage_covariate(draws):
+    df = draws.assign(r=1.0 * (draws.u < 2))
+    df["y"], df["A1"] = df.noise + df.r * (3 + df.A1), df.A1.where(df.r == 1)
+    return (
+        df,
+        without(df, x="g == 1"),
+        {"formula": "y ~ x", "treat": "A1 ~ 1", "eligible": "r == 1"},
+    )
+
+
+def first_stage_status(draws):
+    df, _, model = first_stage_covariate(draws)
+    df["z"], model["eligible"] = 1.0 * (df.v < 2), "r == 1 and z == 1"
+    return df, without(df, r="h == 1", z="g == 1 or r == 0"), model
+
+
 def filled_covariate(draws):
     df, model = trial(draws, "r == 1", "A1 == A1")
     df["w"], model["formula"][2], model["eligible"][2] = df.z * df.r, "y ~ w", None
@@ -129,6 +160,8 @@ def censored(draws):
 KINDS = [third_status, status_after_skipping, covariate_of_two_stages, second_test, both_tests]
 KINDS += [missed_visit, either_test, filled_reward, filled_covariate, open_arm, censored]
 KINDS += [missed_visit_or_test, first_test_seldom_recorded, both_tests_of_an_arm]
+KINDS += [filled_reward_with_blanks, withdrawal_of_the_eligible, withdrawal_of_anyone]
+KINDS += [first_stage_covariate, first_stage_status]
 
 
 def estimates(df, model, **options):
@@ -160,17 +193,18 @@ def test_sampling_weights_clusters_and_propensities_leave_them_too():
 def test_whoever_stays_keeps_some_weight_and_none_is_lost(seed, text):
     values = np.random.default_rng(seed).choice([0, 1, np.nan], (15, 3))
     table = Table.of(pd.DataFrame([*values, (1, 1, 1)], columns=list("abc")))
-    condition, paths = parse_condition(text, table, {}), Paths(table, table.everyone().mask)
-    paths.decide(condition, table.everyone().mask)
-    assert (np.sign(paths.weight) == (condition.truth(table.everyone()) != UNKNOWN)).all()
+    condition, paths = parse_condition(text, table, {}), Paths(table)
+    unknown = condition.truth(table.everyone()) == UNKNOWN
+    paths.drop(unknown, table.everyone().mask, [condition])
+    assert (np.sign(paths.weight) == ~unknown).all()
     assert_allclose(paths.weight.sum(), 16)
 
 
-def test_gaps_that_anyone_can_have_get_no_weights():
+def test_gaps_before_the_paths_part_get_no_weights():
     df, model = trial(population().sample(500, random_state=0), "r == 1", "z == 1")
-    df = without(df, y="g == 1 and v == 0", r="h == 1 and u == 0")
+    df = without(df, A1="g == 1 and v == 0", r="h == 1 and u == 0")
     assert_same_fit(
-        pql(data=df, **model).fit(), pql(data=df.dropna(subset=["y", "r"]), **model).fit()
+        pql(data=df, **model).fit(), pql(data=df.dropna(subset=["A1", "r"]), **model).fit()
     )
 
 

@@ -130,4 +130,4 @@ def test_dropping_rows_at_random_keeps_each_paths_share(columns, eligible_only):
     assert_allclose(regimes.estimate, [-1.5, -0.9, -3.5, -2.1], atol=0.08)
     last = smf.ols("y ~ x + A2", df[df.ill]).fit()
     assert_allclose(results.stage(2).unpenalized.params, last.params)
-    assert ("weighted to keep their share" in str(first.summary())) == eligible_only
+    assert "weighted to keep their share" in str(first.summary())
