@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Study:
     ) -> None:
         self.spec, self._table, self._schema, self.is_anonymous = spec, table, schema, is_anonymous
         self.imputed = list(imputed)
+        self._fitted_values: dict[tuple[int, str], Array] = {}
 
     @classmethod
     def from_saved(cls, spec: Spec, rows: dict[str, Any] | None, schema: Schema | None) -> Study:
@@ -63,7 +64,9 @@ class Study:
 
     @cached_property
     def design(self) -> Design:
-        return build(self.spec, self.table)
+        design = build(self.spec, self.table)
+        self._fitted_values = self._values_of_functions(design)
+        return design
 
     @property
     def schema(self) -> Schema:
@@ -101,6 +104,8 @@ class Study:
         Rows of `data` that show a patient to be ineligible are left out, unless they are
         `hypothetical`, as the points of a grid are.
         """
+        if not hypothetical:
+            self._check_functions()
         with located(f"Stage {number}"):
             if data is None:
                 return coder.encode(Subset(self.table, self.design.chosen[number - 1]), with_main)
@@ -139,6 +144,31 @@ class Study:
                     ]
                     profiles[number] = np.bincount(profile, marked, choice.n_profiles) > 0
         return profiles
+
+    def _values_of_functions(self, design: Design) -> dict[tuple[int, str], Array]:
+        """By stage and text, the terms and tests that call the user's own functions."""
+        values = {}
+        for number, (stage, coder) in enumerate(zip(self.spec.stages, design.coders), 1):
+            chosen = partial(Subset, self.table, design.chosen[number - 1])
+            for name, factor in coder.factors.items():
+                if factor.expression.calls_own_function:
+                    values[number, name] = factor.evaluate(chosen()).values
+            for rule in stage.conditions:
+                if any(test.calls_own_function for test in rule.tests):
+                    rows = self.table.everyone() if rule is stage.eligible else chosen()
+                    values[number, rule.text] = rule.truth(rows)
+        return values
+
+    def _check_functions(self) -> None:
+        """Constants are copied at the fit, but a function reads its variables when it is called."""
+        now = self._values_of_functions(self.design) if self._fitted_values else {}
+        for (number, name), values in now.items():
+            if not np.array_equal(values, self._fitted_values[number, name]):
+                raise DataError(
+                    f"Stage {number}: {name!r} no longer gives the values that were fitted, so a "
+                    "variable that its function reads has changed. Restore it, or refit with it "
+                    "as an argument, as in f(x, cut), which keeps its value."
+                )
 
     def warn_of_dropped_rows(self) -> None:
         design, rows = self.design, self.design.rows

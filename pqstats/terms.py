@@ -24,13 +24,18 @@ def terms_of(columns: list[str], terms: list[Term]) -> list[Term]:
         # Longest first, since the pattern of g would take "[a]:h[b]" for one level.
         named = set(columns)
         patterns = {
-            term: re.compile(":".join(rf"{re.escape(name)}(\[.*\])?" for name in term), re.DOTALL)
+            term: re.compile(":".join(map(_with_suffix, term)), re.DOTALL)
             for term in sorted(terms, key=len, reverse=True)
             if term and ":".join(term) not in named
         }
         for column in coded:
             found[column] = next(t for t, pattern in patterns.items() if pattern.fullmatch(column))
     return [found[column] for column in columns]
+
+
+def _with_suffix(factor: str) -> str:
+    """A contrast in C() names its columns as it likes: Poly's end in .Linear or ^4."""
+    return re.escape(factor) + (r"(\[.*\]|[^:]*)" if factor.endswith(")") else r"(\[.*\])?")
 
 
 def effect_terms(coder: StageCoder) -> list[Term]:

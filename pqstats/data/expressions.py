@@ -68,6 +68,10 @@ class Expression:
         return self.code is None or (self.readings == ["categories"] and self.code[:4] == "C(_0")
 
     @property
+    def calls_own_function(self) -> bool:
+        return any(map(callable, self.variables.values()))
+
+    @property
     def required(self) -> list[str]:
         """The columns whose gaps can leave a row without a value."""
         return self.columns if self.needs is None else [x for group in self.needs for x in group]

@@ -51,7 +51,10 @@ def _collinear(name: str, others: list[str], is_effect: bool) -> DataError:
     if not others:
         problem = "is zero in every row used"
     elif others == ["Intercept"]:
-        problem = "is constant, so collinear with 'Intercept'"
+        return DataError(
+            f"the term {name!r} is constant to seven digits, so collinear with 'Intercept'. "
+            "Remove it or, if it varies about a large number, subtract that."
+        )
     else:
         problem = f"is collinear with {listing(others)}"
     remedy = (

@@ -97,7 +97,7 @@ def find_rows(spec: Spec, table: Table) -> Rows:
                 f"Stage {number}: no eligible row is complete. Missing: "
                 f"{rows.describe_gaps(table)}. Fill in those columns, or leave them out."
             )
-    has_paths = any(stage.eligible or stage.available for stage in spec.stages)
+    has_paths = any(stage.conditions for stage in spec.stages)
     if gaps and has_paths and spec.missing == "drop":
         rows.shares_kept = _shares_kept(table, rows)
     return rows

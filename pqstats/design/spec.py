@@ -37,6 +37,10 @@ class StageSpec:
         return list(filter(None, [self.reward, self.event]))
 
     @property
+    def conditions(self) -> list[Condition]:
+        return list(filter(None, [self.eligible, *(self.available or {}).values()]))
+
+    @property
     def columns_to_come(self) -> list[str]:
         """Those that are unknown before the decision: its treatment and its outcomes."""
         return [self.treatment, *(each.columns[0] for each in self.outcomes if each.is_column)]
@@ -112,7 +116,7 @@ class Spec:
         for stage in self.stages:
             found += [*stage.expressions.values(), *stage.outcomes]
             found += stage.dropout_expressions.values()
-            for condition in filter(None, [stage.eligible, *(stage.available or {}).values()]):
+            for condition in stage.conditions:
                 found += condition.tests
         return found
 

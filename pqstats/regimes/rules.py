@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from copy import copy
 from itertools import product
 from typing import Any
 
@@ -11,7 +13,7 @@ from pqstats.arrays import Array, spread
 from pqstats.data.table import Subset, Table
 from pqstats.design.arguments import per_stage
 from pqstats.design.arms import arm_position
-from pqstats.errors import DataError, located
+from pqstats.errors import DataError, brief, listing, located
 from pqstats.preparation import Design
 from pqstats.regimes.strata import Strata
 
@@ -30,13 +32,23 @@ def read_rules(design: Design, table: Table, entries: Any) -> Rules:
     ):
         coder, chosen = design.coders[number - 1], design.chosen[number - 1]
         with located(f"Stage {number}"):
-            rule = entry(table.frame()) if callable(entry) else entry
+            rule = _applied(entry, table) if callable(entry) else entry
             if np.ndim(rule) == 0:
                 rules[number] = arm_position(rule, coder.arms, coder.treatment)
             else:
                 column = table.aligned("the regime", rule).take(Subset(table, chosen).positions)
                 rules[number] = spread(column.recoded(coder.arms).values, chosen[design.kept])
     return rules
+
+
+def _applied(rule: Callable[[Any], Any], table: Table) -> Any:
+    try:
+        return rule(copy(table.frame()))  # a rule may assign to its frame
+    except (KeyError, AttributeError) as error:
+        raise DataError(
+            f"the rule failed: {brief(error)}. Its data has {listing(table.names, 12)}. A loaded "
+            "fit has only the model's columns; for a rule on others, give an arm per row."
+        ) from error
 
 
 def on_cells(strata: Strata, rules: Rules) -> Regime:

@@ -72,6 +72,8 @@ def as_product(name: str, levels: Mapping[str, list[str]]) -> str:
         expression, suffix = _split_level(factor)
         wrapped = WRAPPED.fullmatch(expression)
         variable = (wrapped[1] or wrapped[2]) if wrapped else expression
+        if expression.startswith("I(") and suffix in ("[T.True]", "[True]"):
+            return expression[1:]
         for level in levels.get(expression, ()):
             if suffix in (f"[T.{level}]", f"[{level}]"):
                 return f"({variable} = {level})"

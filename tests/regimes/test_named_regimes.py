@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from pqstats import DataError, pql
+from pqstats import DataError, load, pql
 from tests.support import three_stages
 from tests.validation.designs import two_stage
 
@@ -113,3 +113,21 @@ def test_cross_fitting_finds_that_tailoring_pays():
     results = pql(data=trial.sample(2000, np.random.default_rng(0)), **trial.model).fit()
     gain = results.cross_fitted_value([1, 1]).contrasts().iloc[0]
     assert 0 < gain.lower < trial.best_value - trial.value_of([1, 1]) < gain.upper
+
+
+def test_a_rule_that_assigns_to_its_frame_changes_no_other(trial):
+    def centred(frame):
+        frame["age"] -= 45
+        return np.where(frame.age > 0, 1, -1)
+
+    results = pql("R2 ~ age", "A2 ~ age", trial).fit()
+    values = results.regime_values({"first": [centred], "second": [centred]}).table().estimate
+    assert_allclose(
+        values, results.regime_values([np.where(trial.age > 45, 1, -1)]).table().estimate.item()
+    )
+
+
+def test_a_rule_on_a_column_that_was_not_saved_is_explained(trial, tmp_path):
+    pql("R2 ~ O1", "A2 ~ O1", trial).fit().save(tmp_path / "fit.pkl")
+    with pytest.raises(DataError, match=r"Stage 1: the rule failed.*'age'.*an arm per row"):
+        load(tmp_path / "fit.pkl").regime_values([lambda frame: np.sign(frame.age - 45.5)])

@@ -118,3 +118,26 @@ def test_alpha_ties_the_arms_whose_intervals_hold_zero(maximize, discrete):
     with pytest.raises(ValueError, match="alpha needs ties"):
         stage.recommend(alpha=0.2)
     assert stage.recommend(alpha=0.2, ties="a").dropna().equals(best.mask(tied["a"], "a"))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"treat": "A2 ~ old(age)"},
+        {"treat": "A2 ~ O1", "eligible": "old(age)"},
+        {"treat": "A2 ~ O1", "available": {1: "old(age) or O2 != 0"}},
+    ],
+)
+def test_a_function_that_has_changed_gives_no_answer(trial, model):
+    cut = [40]
+    if "available" in model:
+        trial["O2"] = 1 * (trial.A2 > 0) * (trial.age <= 40)
+        trial.loc[trial.index % 2 == 0, "O2"] = 1
+    own = {"old": lambda age: age > cut[0]}
+    results = pql("R2 ~ 1", data=trial, eval_env=own, **model).fit()
+    before, cut[0] = results.recommend(trial), 50
+    for call in (results.recommend, results.describe_regime, lambda: results.predict(trial)):
+        with pytest.raises(DataError, match=r"Stage 1: 'old\(age\).*no longer gives"):
+            call()
+    cut[0] = 40
+    assert results.recommend(trial).equals(before)

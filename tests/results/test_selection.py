@@ -393,3 +393,19 @@ def test_models_that_selection_cannot_fit_are_refused():
         one_stage(trial(90, 20).assign(A=lambda d: (d.index < 9).astype(int))).fit()
     with pytest.raises(DataError, match="family='binomial', select=True needs the fit of every"):
         one_stage(data.assign(y=data.y > 0), family="binomial")
+
+
+@pytest.mark.parametrize("coding", ["Poly", "Helmert", "Diff"])
+def test_any_contrasts_columns_are_known_as_one_term(trial, coding):
+    trial["k"] = trial.site % 6
+    trial["R2"] += 3 * trial.A2 * (trial.k - 2.5)
+    plain, coded = (
+        pqstats.pql("R2 ~ O1", f"A2 ~ {term} + O1", trial) for term in ("C(k)", f"C(k, {coding})")
+    )
+    tests = [model.fit().wald_test_terms().table for model in (plain, coded)]
+    assert_allclose(tests[1].statistic.iloc[-2], tests[0].statistic.iloc[-2], rtol=1e-6)
+    assert tests[1].df_constraint.tolist() == tests[0].df_constraint.tolist()
+    chosen = [model.fit(select=True) for model in (plain, coded)]
+    assert chosen[1].recommend().equals(chosen[0].recommend())
+    assert chosen[1].tailoring().df.tolist() == [5, 1, 6]
+    assert "k" in str(chosen[1].describe_regime())
