@@ -66,6 +66,15 @@ def with_dropout(trial, n, rng):
     return frame
 
 
+def withdrawing(trial, n, rng):
+    """Non-responders leave before their second randomisation, and anyone can lose the outcome."""
+    frame = trial.sample(n, rng).astype(float)
+    leaves = (frame.O2 == -1) & (rng.random(n) < 0.3)
+    frame.loc[leaves, "A2"] = np.nan
+    frame.loc[leaves | (rng.random(n) < 0.1), "Y"] = np.nan
+    return frame
+
+
 def outcome_missing(trial, n, rng):
     frame = trial.sample(n, rng)
     frame.loc[rng.random(n) < expit(-1.1 + 0.9 * frame.O2 + 0.4 * frame.A2), "Y"] = np.nan
@@ -246,11 +255,15 @@ def cases():
     yield cross_fit_case("no effect", null)
     yield cross_fit_case("tailoring pays", two_stage("0.1 * A1 + 0.3 * A2 * O2"))
     yield from population_cases()
+    paths = two_stage("1.5 * O2 + 0.1 * A2 * (1 - O2)", stages=responders)
+    yield planned("dropped rows: non-responders withdraw", 400, paths, withdrawing)
+    yield regime_case("non-responders withdraw", 400, paths, withdrawing)
 
 
 def run(case, **options):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*fits failed")
+        warnings.simplefilter("ignore", pqstats.DroppedRowsWarning)
         return run_study(case.scenario, {"fit": case.fit}, n=case.n, **options).table.loc["fit"]
 
 
