@@ -186,6 +186,10 @@ def selection():
         for select in (True, "cv"):
             task = partial(problem.fit, select=select)
             yield target_row(f"select={select!r}, {count} continuous", problem, task, None)
+    # OLS cannot fit more terms than rows, so the baseline is that of 25.
+    wide, problem = frames.continuous(300, 500), frames.continuous(300, 25)
+    model = partial(pqstats.pql, data=wide.data, **wide.arguments)
+    yield target_row("select=True, 500 continuous", problem, lambda: model().fit(select=True), None)
 
 
 def after_fit(results, data):

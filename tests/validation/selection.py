@@ -1,13 +1,11 @@
-"""Regret, coverage, tests and speed under selection: python -m tests.validation.selection"""
+"""Regret, coverage and tests under selection: python -m tests.validation.selection"""
 
-import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import statsmodels.formula.api as smf
 from joblib import Parallel, delayed
 
 import pqstats
@@ -19,7 +17,6 @@ PEERS = ROOT.parent / "shared" / "reference" / "selection_peers.csv"
 FITS = {"select": {"select": True}, "cv": {"select": "cv"}, "default": {}}
 # New patients: for the true value, for regret, and for the coverage of effects.
 POPULATION, NEW, PROBES = 50_000, 1000, 5
-TIMED = [(300, 5, 60), (300, 20, 40), (300, 50, 20), (100_000, 50, 3), (300, 1000, 3)]
 
 
 def one_stage(data, names, **options):
@@ -213,37 +210,17 @@ def design_row(design, reps, run):
     return row
 
 
-def timing_row(n, p, repeats):
-    """CPU milliseconds from the frame to the fit, alternating with one OLS of the full model."""
-    times = []
-    for rep in range(repeats):
-        rng = np.random.default_rng(rep)
-        x, arm = shared.covariates(rng, n, p), rng.choice([-1, 1], n)
-        y = x.iloc[:, :4] @ [0.5, -0.4, 0.3, 0.2] + rng.standard_normal(n)
-        data = x.assign(A=arm, Y=y + arm * (0.1 + x.iloc[:, -3:] @ [0.3, -0.2, 0.12]))
-        clock = [time.process_time()]
-        one_stage(data, x).fit(select=True)
-        clock.append(time.process_time())
-        if 2 * p < n:
-            smf.ols(f"Y ~ A * ({' + '.join(x)})", data).fit()
-        times.append(np.diff([*clock, time.process_time()]))
-    select, ols = 1000 * np.median(times, axis=0)
-    beside = {"ols_ms": round(ols, 1), "ratio": round(select / ols, 2)} if 2 * p < n else {}
-    return {"n": n, "candidates": p, "select_ms": round(select, 1), **beside}
-
-
 def main():
     options = arguments(__doc__, reps=1000).parse_args()
     run, reps = Parallel(options.jobs), options.reps
     parts = {
         "trials": lambda: shared_rows(min(reps, shared.REPS), run),
         "designs": lambda: pd.DataFrame([design_row(design, reps, run) for design in DESIGNS]),
-        "speed": lambda: pd.DataFrame([timing_row(*shape) for shape in TIMED]),
     }
     for name, measured in parts.items():
         if options.only in name:
             rows = measured()
-            if options.save and name != "speed":
+            if options.save:
                 rows.to_csv(ROOT / "docs" / "validation" / f"selection-{name}.csv", index=False)
             print_frame(
                 shared_conclusions(rows) if name == "trials" else rows.astype(object).fillna("")
