@@ -78,10 +78,12 @@ def _patient_scores(
     """Yield a system's number, a block of rows, and their corrected scores (batch, terms, rows)."""
     first = systems[0].fits
     slices = consecutive([fit.stage.n_terms for fit in first])
-    for rows in row_blocks(first):
+    parts, counts = row_blocks(first), first[0].trial.count
+    space = np.empty((len(counts), slices[-1].stop, counts[:, parts[0]].shape[1]))
+    for rows in parts:
         # A row that stands for n patients adds its outer product n times.
-        count = first[0].trial.count[:, rows]
-        scores = np.empty((len(count), slices[-1].stop, count.shape[1]))
+        count = counts[:, rows]
+        scores = space[..., : count.shape[1]]
         # Systems share much: a stage's leverages, and often the whole of its fit.
         factors: dict[NormalEquations, Array] = {}
         in_place: dict[int, StageFit] = {}
