@@ -20,22 +20,25 @@ def terms_of(columns: list[str], terms: list[Term]) -> list[Term]:
     """The term of each column. patsy names a column by its factors, each with a [level] or not."""
     # Most columns are a numeric term's only one, and bear its name.
     found = {":".join(term) or "Intercept": term for term in terms}
-    if coded := [column for column in columns if column not in found]:
-        # Longest first, since the pattern of g would take "[a]:h[b]" for one level.
-        named = set(columns)
+    if set(columns) - set(found):
+        named, names = set(columns), "|".join(map(re.escape, factor_names(terms)))
+        level = rf"\[(?:(?!\]:(?:{names})).)*\]"  # which ends before the next factor
         patterns = {
-            term: re.compile(":".join(map(_with_suffix, term)), re.DOTALL)
-            for term in sorted(terms, key=len, reverse=True)
+            term: re.compile(":".join(_with_suffix(name, level) for name in term), re.DOTALL)
+            for term in terms
             if term and ":".join(term) not in named
         }
-        for column in coded:
-            found[column] = next(t for t, pattern in patterns.items() if pattern.fullmatch(column))
+        # Where g:h has no main effects, columns for those come first, and are its own.
+        term = terms[-1]
+        for column in reversed(columns):
+            matches = (t for t, pattern in patterns.items() if pattern.fullmatch(column))
+            term = found[column] = found[column] if column in found else next(matches, term)
     return [found[column] for column in columns]
 
 
-def _with_suffix(factor: str) -> str:
+def _with_suffix(factor: str, level: str) -> str:
     """A contrast in C() names its columns as it likes: Poly's end in .Linear or ^4."""
-    return re.escape(factor) + (r"(\[.*\]|[^:]*)" if factor.endswith(")") else r"(\[.*\])?")
+    return re.escape(factor) + (f"({level}|[^:]*)" if factor.endswith(")") else f"({level})?")
 
 
 def effect_terms(coder: StageCoder) -> list[Term]:

@@ -50,11 +50,17 @@ class Condition:
         combine: dict[str, Callable[..., Array]] = {"and": np.minimum, "or": np.maximum}
         return -parts[0] if self.kind == "not" else reduce(combine[self.kind], parts)
 
-    def truth_by(self, rows: Subset, tests: Collection[Condition]) -> Array:
-        """The truth as far as these `tests`, among its leaves, settle it."""
+    def waits_for(self, test: Condition, known: Collection[Condition], rows: Subset) -> Array:
+        """The rows for which `test`, a leaf, can still matter once the `known` leaves are made."""
+        if self.test is not None:
+            return np.full(rows.size, self is test)
+        parts = [part.waits_for(test, known, rows) for part in self.parts]
+        return (self.truth_by(known, rows) == UNKNOWN) & np.any(parts, axis=0)
+
+    def truth_by(self, known: Collection[Condition], rows: Subset) -> Array:
         if self.test is None:
-            return self._join([part.truth_by(rows, tests) for part in self.parts])
-        return self.truth(rows) if self in tests else np.full(rows.size, UNKNOWN, dtype=np.int8)
+            return self._join([part.truth_by(known, rows) for part in self.parts])
+        return self.truth(rows) if self in known else np.full(rows.size, UNKNOWN, dtype=np.int8)
 
     def truth(self, rows: Subset, readable: Collection[str] | None = None) -> Array:
         """TRUE, FALSE or UNKNOWN for each row.

@@ -11,25 +11,9 @@ import numpy as np
 
 from pqstats.arrays import Array, divide
 from pqstats.data.conditions import FALSE, TRUE, UNKNOWN, Condition
-from pqstats.data.table import Subset, Table
+from pqstats.data.table import Table
+from pqstats.design.compound import steps_of
 from pqstats.grouping import Codes, combine
-
-
-def tests_in_order(condition: Condition, everyone: Subset, at_risk: Array) -> list[Condition]:
-    """A test that was made only where the others called for it comes after them."""
-
-    def share_skipped(test: Condition) -> float:
-        needless = at_risk & _is_needless(test, condition, everyone)
-        skipped = test.truth(everyone) == UNKNOWN
-        return float(skipped[needless].mean()) if needless.any() else 0.0
-
-    return sorted(condition.leaves, key=share_skipped)
-
-
-def _is_needless(test: Condition, condition: Condition, everyone: Subset) -> Array:
-    """The rows that the tests of other columns decide."""
-    others = [leaf for leaf in condition.leaves if set(leaf.columns).isdisjoint(test.columns)]
-    return condition.truth_by(everyone, others) != UNKNOWN
 
 
 class Paths:
@@ -60,26 +44,22 @@ class Paths:
         self.weight = np.where(at_risk, after, self.weight)
 
     def _decide(self, condition: Condition, at_risk: Array) -> None:
-        """Drop those for whom the condition is unknown, with a fork at each of its tests.
-
-        In "r == 0 and z > 1", only those with r = 0 need z.
-        """
+        """Drop those for whom the condition is unknown, with a fork at each of its tests."""
         unknown = condition.truth(self._everyone) == UNKNOWN
         set_aside = []
-        for test in tests_in_order(condition, self._everyone, at_risk & (self.weight > 0)):
-            truth = test.truth(self._everyone)
-            lacking = at_risk & (truth == UNKNOWN) & (self.weight > 0)
+        for step in steps_of(condition, self._everyone, at_risk & (self.weight > 0)):
+            lacking = step.at_risk & (step.truth == UNKNOWN) & (self.weight > 0)
             if (lacking & unknown).any():
                 # Some who lack this test are decided by the others, and stay in the trial. They
                 # will share the weight of those who have it and could have done without it.
-                is_decided = _is_needless(test, condition, self._everyone)
-                alike = at_risk & is_decided & ~lacking & (self.weight > 0)
+                alike = step.at_risk & step.needless & ~(lacking | unknown) & (self.weight > 0)
                 path = self._paths[-1][0]
                 staying = lacking & ~unknown & np.isin(path, path[alike])
                 dropped = lacking & unknown | staying
-                self._hand_over(dropped, at_risk & ~lacking | dropped)
+                pool = step.at_risk if self.weight[step.at_risk & ~lacking].any() else at_risk
+                self._hand_over(dropped, pool & ~lacking | dropped)
                 set_aside.append((path, alike, staying))
-            self.fork(truth - FALSE, TRUE - FALSE + 1)
+            self.fork(step.truth - FALSE, TRUE - FALSE + 1)
         for path, alike, staying in reversed(set_aside):
             self._share(path, alike, staying)
 

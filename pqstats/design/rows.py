@@ -12,7 +12,8 @@ from pqstats.data.conditions import FALSE, TRUE, UNKNOWN, Condition
 from pqstats.data.expressions import missing_any
 from pqstats.data.table import Subset, Table
 from pqstats.data.text import quoted
-from pqstats.design.paths import Paths, tests_in_order
+from pqstats.design.compound import steps_of
+from pqstats.design.paths import Paths
 from pqstats.design.spec import Spec, StageSpec
 from pqstats.errors import DataError, listing, located
 
@@ -107,12 +108,10 @@ def _gaps_in_tests(gap: Gap, everyone: Subset) -> Iterator[Gap]:
     """A step for each test of a compound condition, among those whom earlier tests leave open."""
     for condition in (rule for rule in gap.conditions if len(rule.leaves) > 1):
         unknown = condition.truth(everyone) == UNKNOWN
-        tests = tests_in_order(condition, everyone, gap.at_risk)
-        for count, test in enumerate(tests):
-            needing = gap.at_risk & (condition.truth_by(everyone, tests[:count]) == UNKNOWN)
-            lacking = needing & (test.truth(everyone) == UNKNOWN)
+        for test, truth, at_risk, _ in steps_of(condition, everyone, gap.at_risk):
+            lacking = at_risk & (truth == UNKNOWN)
             if (lacking & unknown).any():
-                yield Gap(gap.stage, gap.kind, test.columns, lacking, needing, [condition])
+                yield Gap(gap.stage, gap.kind, test.columns, lacking, at_risk, [condition])
 
 
 def _shares_kept(table: Table, rows: Rows) -> dict[int, Array]:

@@ -43,7 +43,9 @@ class StageSpec:
     @property
     def columns_to_come(self) -> list[str]:
         """Those that are unknown before the decision: its treatment and its outcomes."""
-        return [self.treatment, *(each.columns[0] for each in self.outcomes if each.is_column)]
+        # Of several columns, as in a change from baseline, some may be known.
+        lone = [each.columns[0] for each in self.outcomes if len(set(each.columns)) == 1]
+        return [self.treatment, *lone]
 
     @property
     def dropout_columns(self) -> list[str]:

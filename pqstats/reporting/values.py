@@ -112,7 +112,7 @@ def _assumptions(facts: ValueFacts) -> list[str]:
     if facts.n_dropped and facts.dropout_weights:
         notes.append("Complete records are weighted for dropout, assumed to be at random.")
     elif facts.n_dropped:
-        notes.append("Incomplete records are left out, and assumed to be like the others.")
+        notes.append("Incomplete records are left out, and taken to be like others on their path.")
     if facts.censoring is not None:
         notes.append(censoring_note(facts.censoring))
     if facts.imputations:

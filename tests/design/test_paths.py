@@ -93,6 +93,13 @@ def both_tests_of_an_arm(draws):
     return df, without(df, r="g == 1", z="h == 1"), model
 
 
+def a_test_for_each_branch(draws):
+    draws = draws.assign(a=1.0 * (draws.v < 1), b=1.0 * (draws.v < 2))
+    df, model = trial(draws, "r == 1 and a == 1 or r == 0 and b == 1")
+    df["y"] += df.a + 2 * df.b
+    return df, without(df, a="r == 0 or g == 1", b="r == 1 or h == 1"), model
+
+
 def either_test(draws):
     df, model = trial(draws, "r == 1 or z == 1")
     model["formula"][1] = "y ~ z"
@@ -161,7 +168,7 @@ KINDS = [third_status, status_after_skipping, covariate_of_two_stages, second_te
 KINDS += [missed_visit, either_test, filled_reward, filled_covariate, open_arm, censored]
 KINDS += [missed_visit_or_test, first_test_seldom_recorded, both_tests_of_an_arm]
 KINDS += [filled_reward_with_blanks, withdrawal_of_the_eligible, withdrawal_of_anyone]
-KINDS += [first_stage_covariate, first_stage_status]
+KINDS += [first_stage_covariate, first_stage_status, a_test_for_each_branch]
 
 
 def estimates(df, model, **options):
@@ -180,6 +187,16 @@ def test_dropping_rows_leaves_the_populations_parameters(kind):
 def test_weights_for_dropout_leave_them_too(kind):
     whole, gappy, model = kind(population())
     assert_allclose(estimates(gappy, model, missing="ipw"), estimates(whole, model), atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "ipw"}, {"missing": "ipw", "dropout": "~ A1"}])
+def test_one_gap_costs_one_row_where_sites_make_their_tests_in_either_order(options):
+    df, model = trial(population(), "r == 1 or z == 1")
+    gappy = without(df, r="g == 1 and z == 1", z="g == 0 and r == 1")
+    gappy.loc[gappy.eval("r == 0 and z == 0").idxmax(), "r"] = np.nan
+    assert pql(data=gappy, **model, **options).fit().n_dropped == 1
+    # One row of 1,536, or of a regime's 400 followers, can move a mean by about 0.01.
+    assert_allclose(estimates(gappy, model, **options), estimates(df, model), atol=0.02)
 
 
 def test_sampling_weights_clusters_and_propensities_leave_them_too():

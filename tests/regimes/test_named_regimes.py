@@ -131,3 +131,9 @@ def test_a_rule_on_a_column_that_was_not_saved_is_explained(trial, tmp_path):
     pql("R2 ~ O1", "A2 ~ O1", trial).fit().save(tmp_path / "fit.pkl")
     with pytest.raises(DataError, match=r"Stage 1: the rule failed.*'age'.*an arm per row"):
         load(tmp_path / "fit.pkl").regime_values([lambda frame: np.sign(frame.age - 45.5)])
+
+
+def test_an_outcome_that_is_a_comparison_is_no_stratum(trial):
+    results = pql("I(O2 == 1) ~ 1", "A1 ~ 1", trial, family="binomial").fit()
+    with pytest.raises(DataError, match="by='O2' is not known before"):
+        results.embedded_regimes(by="O2")

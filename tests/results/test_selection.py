@@ -2,10 +2,12 @@
 
 import io
 import warnings
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -19,6 +21,7 @@ from pqstats.estimation.resamples import draw_folds, resample_patients
 from pqstats.estimation.selection.noise import Weighted
 from pqstats.estimation.selection.rule import choose_penalty
 from pqstats.estimation.selection.subspaces import Subspaces
+from pqstats.terms import terms_of
 from tests.estimation.selection.designs import awkward_trial, numeric_stage, rule_for
 from tests.estimation.selection.test_rule import weighted_rule
 
@@ -409,3 +412,21 @@ def test_any_contrasts_columns_are_known_as_one_term(trial, coding):
     assert chosen[1].recommend().equals(chosen[0].recommend())
     assert chosen[1].tailoring().df.tolist() == [5, 1, 6]
     assert "k" in str(chosen[1].describe_regime())
+
+
+@pytest.mark.parametrize(
+    "terms", ["g:h", "g + g:h:k", "h:x + g:h", "x:g:h + k", "C(g, Poly):C(h, Sum) + g:k", "0 + g:h"]
+)
+def test_each_columns_term_is_the_one_that_patsy_made_it_for(terms):
+    labels = {"g": ["a", "b]:c", "d"], "h": ["p", "q"], "k": ["u", "v"], "x": [0.0, 1.0]}
+    design = patsy.dmatrix(terms, pd.DataFrame(product(*labels.values()), columns=list(labels)))
+    info = design.design_info
+    names = {term: tuple(factor.name() for factor in term.factors) for term in info.terms}
+    expected = [names[t] for t, part in info.term_slices.items() for _ in info.column_names[part]]
+    assert terms_of(info.column_names, list(names.values())) == expected
+
+
+def test_an_interaction_without_main_effects_can_be_selected(trial):
+    trial["R2"] += 3 * trial.A2 * trial.O1 * trial.O2
+    model = pqstats.pql("R2 ~ x", "A2 ~ C(O1):C(O2)", trial)
+    assert model.fit(select=True).recommend().equals(model.fit(lam=0).recommend())
