@@ -73,14 +73,15 @@ class Choice:
         """
         coding = self.coding
         arms, size, _ = coding.lift.shape
-        maps = self.tailoring_factor[:, None] @ (coding.lift @ to_psi[:, None])
-        maps = maps.reshape(len(maps), arms * size, -1)
+        halves = self.tailoring_factor[:, None] @ coding.lift / 2
+        maps = halves.reshape(len(halves), arms * size, -1) @ to_psi
         # The covariance of every two arms' effects, which each pair then reads.
         joint = maps @ covariance @ transpose(maps)
-        joint = joint.reshape(*joint.shape[:-2], arms, size, arms, size).swapaxes(-3, -2)
-        a, b = coding.first, coding.second
-        aa, bb, ab, ba = (joint[..., i, j, :, :] for i, j in ((a, a), (b, b), (a, b), (b, a)))
-        return (aa + bb - ab - ba) / 4
+        batch, a, b = joint.shape[:-2], coding.first, coding.second
+        joint = joint.reshape(*batch, arms, size, arms, size).swapaxes(-3, -2)
+        joint = joint.reshape(*batch, arms * arms, size, size)
+        aa, bb, ab, ba = (joint.take(arms * i + j, -3) for i, j in ((a, a), (b, b), (a, b), (b, a)))
+        return aa + bb - ab - ba
 
     def variances(self, forms: Array) -> Array:
         """z'Fz (batch, ..., profiles), for each of `forms` (batch, ..., terms, terms)."""
