@@ -38,7 +38,7 @@ class Study:
     ) -> None:
         self.spec, self._table, self._schema, self.is_anonymous = spec, table, schema, is_anonymous
         self.imputed = list(imputed)
-        self._fitted_values: dict[tuple[int, str], Array] = {}
+        self._values_at_fit: dict[tuple[int, str], Array] = {}
 
     @classmethod
     def from_saved(cls, spec: Spec, rows: dict[str, Any] | None, schema: Schema | None) -> Study:
@@ -65,7 +65,7 @@ class Study:
     @cached_property
     def design(self) -> Design:
         design = build(self.spec, self.table)
-        self._fitted_values = self._values_of_functions(design)
+        self._values_at_fit = self._values_of_functions(design)
         return design
 
     @property
@@ -161,9 +161,9 @@ class Study:
 
     def _check_functions(self) -> None:
         """Constants are copied at the fit, but a function reads its variables when it is called."""
-        now = self._values_of_functions(self.design) if self._fitted_values else {}
+        now = self._values_of_functions(self.design) if self._values_at_fit else {}
         for (number, name), values in now.items():
-            if not np.array_equal(values, self._fitted_values[number, name]):
+            if not np.array_equal(values, self._values_at_fit[number, name]):
                 raise DataError(
                     f"Stage {number}: {name!r} no longer gives the values that were fitted, so a "
                     "variable that its function reads has changed. Restore it, or refit with it "

@@ -29,10 +29,12 @@ def terms_of(columns: list[str], terms: list[Term]) -> list[Term]:
             if term and ":".join(term) not in named
         }
         # Where g:h has no main effects, columns for those come first, and are its own.
-        term = terms[-1]
+        following = terms[-1]
         for column in reversed(columns):
-            matches = (t for t, pattern in patterns.items() if pattern.fullmatch(column))
-            term = found[column] = found[column] if column in found else next(matches, term)
+            if column not in found:
+                matches = (t for t, pattern in patterns.items() if pattern.fullmatch(column))
+                found[column] = next(matches, following)
+            following = found[column]
     return [found[column] for column in columns]
 
 

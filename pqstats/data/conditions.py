@@ -22,6 +22,8 @@ from pqstats.errors import DataError, listing
 _WORDS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not ", "!": " not "}
 # Truth is ordered so that "and" is a minimum, "or" a maximum and "not" a change of sign.
 FALSE, UNKNOWN, TRUE = -1, 0, 1
+# Some of a condition's leaves, each with its truth.
+Known = list[tuple["Condition", Array]]
 
 
 @dataclass
@@ -50,17 +52,21 @@ class Condition:
         combine: dict[str, Callable[..., Array]] = {"and": np.minimum, "or": np.maximum}
         return -parts[0] if self.kind == "not" else reduce(combine[self.kind], parts)
 
-    def waits_for(self, test: Condition, known: Collection[Condition], rows: Subset) -> Array:
+    def waits_for(self, test: Condition, known: Known, size: int) -> Array:
         """The rows for which `test`, a leaf, can still matter once the `known` leaves are made."""
         if self.test is not None:
-            return np.full(rows.size, self is test)
-        parts = [part.waits_for(test, known, rows) for part in self.parts]
-        return (self.truth_by(known, rows) == UNKNOWN) & np.any(parts, axis=0)
+            return np.full(size, self is test)
+        parts = [part.waits_for(test, known, size) for part in self.parts]
+        return (self.truth_by(known, size) == UNKNOWN) & np.any(parts, axis=0)
 
-    def truth_by(self, known: Collection[Condition], rows: Subset) -> Array:
+    def truth_by(self, known: Known, size: int) -> Array:
+        """The truth as far as the `known` leaves settle it."""
         if self.test is None:
-            return self._join([part.truth_by(known, rows) for part in self.parts])
-        return self.truth(rows) if self in known else np.full(rows.size, UNKNOWN, dtype=np.int8)
+            return self._join([part.truth_by(known, size) for part in self.parts])
+        for leaf, truth in known:
+            if leaf == self:
+                return truth
+        return np.full(size, UNKNOWN, dtype=np.int8)
 
     def truth(self, rows: Subset, readable: Collection[str] | None = None) -> Array:
         """TRUE, FALSE or UNKNOWN for each row.

@@ -26,15 +26,15 @@ class Step(NamedTuple):
 
 def steps_of(condition: Condition, everyone: Subset, at_risk: Array) -> Iterator[Step]:
     """A test that was made only where the others called for it comes after them."""
-    steps = []
-    for test in condition.leaves:
-        others = [leaf for leaf in condition.leaves if set(leaf.columns).isdisjoint(test.columns)]
-        needless = ~condition.waits_for(test, others, everyone)
-        steps.append(Step(test, test.truth(everyone), at_risk, needless))
+    made, steps = [(test, test.truth(everyone)) for test in condition.leaves], []
+    for test, truth in made:
+        others = [each for each in made if set(each[0].columns).isdisjoint(test.columns)]
+        needless = ~condition.waits_for(test, others, everyone.size)
+        steps.append(Step(test, truth, at_risk, needless))
     steps.sort(key=lambda step: _share_lacking(step, at_risk & step.needless))
     for count, step in enumerate(steps):
-        earlier = [each.test for each in steps[:count]]
-        waiting = at_risk & condition.waits_for(step.test, earlier, everyone)
+        earlier = [(each.test, each.truth) for each in steps[:count]]
+        waiting = at_risk & condition.waits_for(step.test, earlier, everyone.size)
         needing = waiting & ~step.needless
         skipped, lost = (_share_lacking(step, who) for who in (waiting & step.needless, needing))
         yield step._replace(at_risk=needing if skipped > SKIPPED_ON_PURPOSE * lost else waiting)
