@@ -48,7 +48,9 @@ def run(designs: list[Design], options: Options, zero: dict[int, Array] | None =
     unpenalized = len(recursions) - 1
     if bias_aware and trial.cluster is None and not trial.is_wide:
         optimistic = Estimator(estimators.optimistic_arms, options.observed)
-        recursions.append(recurse(models, optimistic, last))
+        # Without optimism at any stage, that recursion is hard-max again.
+        differs = any(estimators.optimism(fit).any() for fit in hard_max.fits[1:])
+        recursions.append(recurse(models, optimistic, last) if differs else hard_max)
     inferences: Sequence[Inference] = (
         [ParamsOnly(reported.params[0])]
         if trial.is_wide

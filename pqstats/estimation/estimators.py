@@ -23,12 +23,12 @@ from itertools import cycle
 import numpy as np
 from scipy.special import ndtri
 
-from pqstats.arrays import Array, divide, transpose
+from pqstats.arrays import Array, divide
 from pqstats.estimation.arms import best_arms
 from pqstats.estimation.penalized import PenalizedProblem
 from pqstats.estimation.penalties import LQA_ZERO, Penalty, PenaltyPath
 from pqstats.estimation.policies import FixedPolicy, Policy, ProfilePolicy
-from pqstats.estimation.precision import classical_covariance, effect_variance
+from pqstats.estimation.precision import classical_covariance, effect_variance, q_forms
 from pqstats.estimation.recursion import Estimator
 from pqstats.estimation.selection.stage import selection_curve, term_penalty
 from pqstats.estimation.selection.terms import Terms
@@ -39,6 +39,9 @@ from pqstats.estimation.tuning import Ratio, choose, lowest_point
 SOFT_THRESHOLD = 3.0
 # The optimistic fit takes the arm with the best Q plus this many SEs.
 OPTIMISM = 2.0
+# Arms are equally precise where each one's variance of Q is within this share of their mean.
+# Optimism would then favour one of them by a tenth of an SE at most.
+EQUAL_PRECISION = 0.05
 # The change of basis leaves this much relative error where the solver found an exact zero.
 BASIS_ROUNDING = 1e-13
 
@@ -59,16 +62,21 @@ def best_policy(fit: StageFit) -> ProfilePolicy:
 
 
 def optimistic_arms(fit: StageFit) -> Policy:
-    """The open arms with the best Q + 2·SE(Q), at the profile's typical main effects."""
-    choice, to_params = fit.stage.choice, fit.normal.to_params[:, None]
-    main = choice.typical_main[:, None] @ to_params[:, :, : fit.stage.n_main]
-    maps = main + choice.coding.lift @ to_params[:, :, fit.stage.effects]
-    maps = choice.tailoring_factor[:, None] @ maps
-    forms = maps @ classical_covariance(fit)[:, None] @ transpose(maps)
-    bound = choice.variances(OPTIMISM**2 * forms)
+    """The open arms with the best Q plus its `optimism`."""
+    bound = fit.stage.choice.variances(optimism(fit))
     np.sqrt(bound, out=bound)
     bound += merit(fit)
     return _highest(fit, bound)
+
+
+def optimism(fit: StageFit) -> Array:
+    """The forms of (2·SE(Q))², as `q_forms` has them, and 0 where the arms are equally precise."""
+    forms = q_forms(fit)
+    mean = forms.mean(axis=1, keepdims=True)
+    # For any profile z, |z'(F − mean)z| ≤ ‖F − mean‖·|z|², and z'·mean·z ≥ least·|z|².
+    spread, least = np.linalg.norm(forms - mean, axis=(2, 3)), np.linalg.eigvalsh(mean)[..., 0]
+    is_unequal = (spread > EQUAL_PRECISION * least).any(axis=1)
+    return OPTIMISM**2 * is_unequal[:, None, None, None] * forms
 
 
 @dataclass

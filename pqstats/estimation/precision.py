@@ -35,6 +35,18 @@ def effect_variance(fit: StageFit, covariance: Array) -> Array:
     return fit.stage.choice.variances(_effect_forms(fit, covariance))
 
 
+def q_forms(fit: StageFit) -> Array:
+    """The matrices F (batch, arms, tailoring terms, the same) of the classical Var(Q(a)) = z'Fz.
+
+    z holds a profile's orthonormal tailoring terms, and Q is at its typical main effects.
+    """
+    choice, to_params = fit.stage.choice, fit.normal.to_params[:, None]
+    main = choice.typical_main[:, None] @ to_params[:, :, : fit.stage.n_main]
+    maps = main + choice.coding.lift @ to_params[:, :, fit.stage.effects]
+    maps = choice.tailoring_factor[:, None] @ maps
+    return maps @ classical_covariance(fit)[:, None] @ transpose(maps)
+
+
 def typical_se(fit: StageFit, covariance: Array) -> Array:
     """s (batch,): the root mean square, over subjects and their open pairs, of f̃'s SE."""
     choice, forms = fit.stage.choice, _effect_forms(fit, covariance)

@@ -27,7 +27,7 @@ class Estimator:
     shrink: Callable[[StageFit], StageFit] | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Recursion:
     """Each stage's fit from stage 0, and each pseudo-outcome from stage 1."""
 

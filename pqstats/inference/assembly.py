@@ -27,13 +27,14 @@ def assemble(
     recursions: Sequence[Recursion], unpenalized: int, cov_type: str, bias_aware: bool
 ) -> list[Uncertainty]:
     """`recursions` holds the reported fit first, and the hard-max one at `unpenalized`."""
-    hard_max = recursions[unpenalized]
-    jacobian, projections = sandwich.jacobian(recursions, unpenalized)
+    hard_max, distinct = recursions[unpenalized], list(dict.fromkeys(recursions))
+    places = [distinct.index(recursion) for recursion in recursions]
+    jacobian, projections = sandwich.jacobian(distinct, unpenalized)
     bread = np.linalg.inv(jacobian)
     # With clusters, CR3 already holds what stressing the leverages would add.
     leveraged = bias_aware and hard_max.trial.cluster is None
     leveraged = leveraged and max(f.normal.leverage.max() for f in hard_max.fits) > SLIGHT_LEVERAGE
-    covariance = sandwich.covariances(recursions, bread, cov_type, unpenalized, leveraged)
+    covariance = sandwich.covariances(distinct, bread, cov_type, unpenalized, leveraged)
     basis = np.zeros_like(bread[0])
     for stage, terms in zip(hard_max.trial.stages, hard_max.trial.slices):
         basis[:, terms, terms] = stage.basis
@@ -41,7 +42,7 @@ def assemble(
     fields: dict[str, Any] = {
         "estimates": np.stack([recursion.params for recursion in recursions], axis=1),
         "basis": basis,
-        "sandwich": covariance[: len(recursions)].swapaxes(0, 1),
+        "sandwich": covariance[places].swapaxes(0, 1),
         "resid_df": _resid_df(hard_max),
     }
     if leveraged:
@@ -50,7 +51,7 @@ def assemble(
         meat, fields["coef_df"] = floor_and_df(hard_max, basis @ bread[unpenalized])
         floor = bread @ meat @ transpose(bread)
         sandwich_and_floor = np.array([covariance[unpenalized], floor[unpenalized]])
-        fields["floor"] = floor.swapaxes(0, 1)
+        fields["floor"] = floor[places].swapaxes(0, 1)
         fields["outcome_weights"] = _kept_weights(hard_max, bread[unpenalized])
         fields["bias_net"], fields["bias_form"] = bias_bounds(
             hard_max, bread[unpenalized], projections, sandwich_and_floor

@@ -131,6 +131,26 @@ def test_default_interval_holds_its_parts(results):
     assert_allclose(results.unpenalized.conf_int(), results.model.fit("hard-max").conf_int())
 
 
+@pytest.mark.parametrize(
+    ("scarce", "lead", "takes_scarce"),
+    [(100, 0.9, True), (100, 1.1, False), (470, 0.9, True), (480, 0.9, False), (500, 1, False)],
+)
+def test_the_optimistic_fit_favours_an_arm_that_is_less_precise(scarce, lead, takes_scarce):
+    """The other arm leads by a multiple of the difference between the two arms' 2·SE(Q)."""
+    sizes, rng = np.array([1000 - scarce, scarce]), np.random.default_rng(0)
+    frame = pd.DataFrame({"A": np.repeat([0, 1], sizes), "y": rng.standard_normal(1000)})
+    frame["y"] -= frame.groupby("A").y.transform("mean")
+    se = smf.ols("y ~ 0 + C(A)", frame).fit().bse.to_numpy()
+    frame["y"] -= frame.A * max(lead * 2 * (se[1] - se[0]), 1e-6)
+    arms = smf.ols("y ~ 0 + C(A)", frame).fit(cov_type="HC2")
+
+    results = pqstats.pql("y ~ 1", "A ~ 1", frame).fit()
+    value = results.record.inference.contrasts()
+    expected = arms.params.iloc[[0, int(takes_scarce)]]
+    assert_allclose(value.centre[:, 0], expected, atol=1e-12)
+    assert_allclose(value.se[:, 0], arms.bse.iloc[[0, int(takes_scarce)]], rtol=0.1)
+
+
 def test_p_values_tests_and_intervals_agree(results):
     for name, p in results.pvalues[results.pvalues.between(1e-8, 0.999)].items():
         assert results.conf_int(p).loc[name].abs().min() == pytest.approx(0, abs=1e-7)

@@ -104,6 +104,16 @@ def closed_arm_sample(n, rng):
     return frame.assign(A2=frame.A2.where((frame.X1 < 0.5) | (frame.A2 != "c"), "a"))
 
 
+def sometimes_balanced_sample(n, rng):
+    """The arms are equally precise in some data sets, and in others they are not."""
+    frame = pd.DataFrame({"A1": np.arange(n) % 2, "Y": rng.standard_normal(n)})
+    frame["A2"] = 1 * (np.arange(n) < n * rng.choice([0.3, 0.49]))
+    # A near tie, which any optimism would decide.
+    frame["Y"] -= frame.groupby("A2").Y.transform("mean") + 1e-4 * frame.A2
+    return frame
+
+
+NO_TAILORING = {"formula": ["~ 1", "Y ~ 1"], "treat": ["A1 ~ 1", "A2 ~ 1"]}
 CLOSED_ARM = {
     "formula": ["~ X1", "Y ~ X1 + A1"],
     "treat": ["A1 ~ X1", "A2 ~ X2"],
@@ -129,6 +139,7 @@ EVERY_KIND_OF_FIT = [
         (partial(three_stage_sample, discrete=False), {**THREE_STAGES, "weights": "w"}, 150),
         (partial(three_stage_sample, discrete=True), THREE_STAGES, 6000),
         (closed_arm_sample, CLOSED_ARM, 200),
+        (sometimes_balanced_sample, NO_TAILORING, 200),
     ],
 )
 def test_data_sets_fitted_together_answer_as_plain_fits_do(sample, model, n, monkeypatch):
