@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pqstats.arrays import ALL, Array, blocks, divide, sum_by, transpose
+from pqstats.arrays import ALL, Array, blocks, consecutive, divide, sum_by, transpose
 from pqstats.estimation.normal import NormalEquations
 from pqstats.estimation.stage_model import StageFit
 
@@ -45,11 +45,12 @@ def cluster_scores(
         for stage, fit in enumerate(fits):
             groups[stage, fit.normal].append(system)
     batches = list(_by_size(trial.cluster, max(stage.n_terms for stage in trial.stages)))
+    places = consecutive([len(rows) for rows in batches])
     scores = np.empty((len(systems), 1, trial.slices[-1].stop, trial.n_clusters))
     for (stage, _), members in groups.items():
         jackknife = _Jackknife([systems[k][stage] for k in members])
-        parts = [jackknife.scores(rows) for rows in batches]
-        scores[members, 0, trial.slices[stage]] = np.concatenate(parts, axis=-1)
+        for rows, clusters in zip(batches, places):
+            scores[members, 0, trial.slices[stage], clusters] = jackknife.scores(rows)
         del jackknife  # it holds a copy of the stage's columns
     order = np.concatenate([trial.cluster[rows[:, 0]] for rows in batches])
     for system, stacked in enumerate(scores):
@@ -74,14 +75,16 @@ class _Jackknife:
 
     def __init__(self, fits: Sequence[StageFit]) -> None:
         normal, prior = fits[0].normal, fits[0].model.normal
-        columns, root = normal.rotated_columns()[0], np.sqrt(normal.row_weight[0])
+        columns = normal.rotated_columns()[0]
         self._lower = np.linalg.inv(normal.root[0])
-        # Scaled so that a patient's score is L·z·residual.
-        resid = np.concatenate([fit.resid() for fit in fits]) * divide(prior.row_weight, root)
         # Each row's z and residuals lie together, to be gathered at once. The last row is padding.
-        self._table = np.zeros((len(root) + 1, len(columns) + len(fits)))
-        for part in blocks(len(root), self._table.shape[1]):
-            self._table[:-1][part] = np.vstack([columns[:, part] * root[part], resid[:, part]]).T
+        self._table = np.zeros((columns.shape[1] + 1, len(columns) + len(fits)))
+        for part in blocks(columns.shape[1], self._table.shape[1]):
+            root = np.sqrt(normal.row_weight[0, part])
+            # Scaled so that a patient's score is L·z·residual.
+            resid = np.vstack([fit.resid(part) for fit in fits])
+            resid *= divide(prior.row_weight[0, part], root)
+            np.concatenate([columns[:, part] * root, resid], out=self._table[:-1][part].T)
 
     def scores(self, rows: Array) -> Array:
         """The scores (fits, terms, clusters), given each cluster's `rows` (clusters, places)."""
