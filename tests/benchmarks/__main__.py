@@ -156,6 +156,7 @@ def shapes():
             "four arms, 5 continuous": frames.continuous(n, 5, arms=4),
             "12 arms, 3 continuous": frames.continuous(min(n, 30_000), 3, arms=12),
             "1 continuous": frames.continuous(n, 1),
+            "1 continuous, 2:1 allocation": frames.unequal(n),
             "50 covariates": frames.continuous(n, 5, covariates=25),
             "30 clusters": frames.clustered(n, 30),
             "small clusters": frames.clustered(n, n * 2 // 15),
@@ -165,7 +166,7 @@ def shapes():
 
 
 def arms():
-    for count in (4, 8, 20):
+    for count in (2, 4, 8, 20):
         problem = frames.continuous(2000, 3, arms=count)
         results = problem.fit()
         for name, task in {

@@ -113,6 +113,15 @@ def continuous(n, count, covariates=None, arms=2, seed=0):
     return Problem(data, main, [" + ".join(xs[:count]), " + ".join(zs[:count])])
 
 
+def unequal(n):
+    """Arms that differ in precision, so that the optimistic fit needs a recursion of its own."""
+    problem, rng = continuous(n, 1), np.random.default_rng(5)
+    data = problem.data
+    arm = np.where(rng.random(n) < 2 / 3, 1, -1)
+    data["Y"], data["A2"] = data.Y + (arm - data.A2) * (0.2 + 0.3 * data.Z0), arm
+    return problem
+
+
 def many_arms(n, arms):
     """Binary tailoring variables, with this many arms at the second stage."""
     problem = binary(n)

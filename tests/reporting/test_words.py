@@ -69,6 +69,7 @@ def without_rows(results):
         ("B ~ x + z", "x + z", False),
         ("A ~ x * z + C(g)", "x + z + g - 1.5", False),
         ("A ~ z + C(g):x", "x * g + z", False),
+        ("A ~ I(x > 0) * z + t", "(x > 0) * z + t - 0.5", False),
         ("A ~ C(g) + s", "g - 1.5 + s", True),
     ],
 )
@@ -105,6 +106,12 @@ def test_a_variable_that_the_penalty_removed_is_not_in_the_rule():
     for fit in (results, without_rows(results)):
         rule = line(fit.describe_regime(), "Fitted rule")
         assert rule == "give A = 1 if s = 1; otherwise no evidence either way"
+
+
+def test_a_comparison_in_a_score_is_written_as_typed():
+    frame = patients(300, 0).eval("y = A * ((x > 0) + z) + noise")
+    rule = line(pql("y ~ 1", "A ~ I(x > 0) + z", frame).fit().describe_regime(), "Fitted rule")
+    assert "*(x > 0)" in rule and "[" not in rule
 
 
 def test_a_step_is_given_at_its_own_value():
