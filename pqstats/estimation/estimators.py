@@ -74,8 +74,9 @@ def optimism(fit: StageFit) -> Array:
     forms = q_forms(fit)
     mean = forms.mean(axis=1, keepdims=True)
     # For any profile z, |z'(F − mean)z| ≤ ‖F − mean‖·|z|², and z'·mean·z ≥ least·|z|².
-    spread, least = np.linalg.norm(forms - mean, axis=(2, 3)), np.linalg.eigvalsh(mean)[..., 0]
-    is_unequal = (spread > EQUAL_PRECISION * least).any(axis=1)
+    least = np.linalg.eigvalsh(mean)[..., :1, None]
+    spread = np.linalg.norm(divide(forms - mean, least, np.inf), axis=(2, 3))
+    is_unequal = spread.max(axis=1) > EQUAL_PRECISION
     return OPTIMISM**2 * is_unequal[:, None, None, None] * forms
 
 

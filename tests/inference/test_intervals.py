@@ -135,7 +135,8 @@ def test_default_interval_holds_its_parts(results):
     ("scarce", "lead", "takes_scarce"),
     [(100, 0.9, True), (100, 1.1, False), (470, 0.9, True), (480, 0.9, False), (500, 1, False)],
 )
-def test_the_optimistic_fit_favours_an_arm_that_is_less_precise(scarce, lead, takes_scarce):
+@pytest.mark.parametrize("unit", [1e-90, 1, 1e90])
+def test_the_optimistic_fit_favours_an_arm_that_is_less_precise(scarce, lead, takes_scarce, unit):
     """The other arm leads by a multiple of the difference between the two arms' 2·SE(Q)."""
     sizes, rng = np.array([1000 - scarce, scarce]), np.random.default_rng(0)
     frame = pd.DataFrame({"A": np.repeat([0, 1], sizes), "y": rng.standard_normal(1000)})
@@ -144,11 +145,11 @@ def test_the_optimistic_fit_favours_an_arm_that_is_less_precise(scarce, lead, ta
     frame["y"] -= frame.A * max(lead * 2 * (se[1] - se[0]), 1e-6)
     arms = smf.ols("y ~ 0 + C(A)", frame).fit(cov_type="HC2")
 
-    results = pqstats.pql("y ~ 1", "A ~ 1", frame).fit()
+    results = pqstats.pql("y ~ 1", "A ~ 1", frame.assign(y=frame.y * unit)).fit()
     value = results.record.inference.contrasts()
     expected = arms.params.iloc[[0, int(takes_scarce)]]
-    assert_allclose(value.centre[:, 0], expected, atol=1e-12)
-    assert_allclose(value.se[:, 0], arms.bse.iloc[[0, int(takes_scarce)]], rtol=0.1)
+    assert_allclose(value.centre[:, 0] / unit, expected, atol=1e-12)
+    assert_allclose(value.se[:, 0] / unit, arms.bse.iloc[[0, int(takes_scarce)]], rtol=0.1)
 
 
 def test_p_values_tests_and_intervals_agree(results):
