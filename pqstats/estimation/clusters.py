@@ -45,11 +45,11 @@ def cluster_scores(
         for stage, fit in enumerate(fits):
             groups[stage, fit.normal].append(system)
     batches = list(_by_size(trial.cluster, max(stage.n_terms for stage in trial.stages)))
-    places = consecutive([len(rows) for rows in batches])
+    slices = consecutive([len(rows) for rows in batches])
     scores = np.empty((len(systems), 1, trial.slices[-1].stop, trial.n_clusters))
     for (stage, _), members in groups.items():
         jackknife = _Jackknife([systems[k][stage] for k in members])
-        for rows, clusters in zip(batches, places):
+        for rows, clusters in zip(batches, slices):
             scores[members, 0, trial.slices[stage], clusters] = jackknife.scores(rows)
         del jackknife  # it holds a copy of the stage's columns
     order = np.concatenate([trial.cluster[rows[:, 0]] for rows in batches])
@@ -84,6 +84,7 @@ class _Jackknife:
             # Scaled so that a patient's score is L·z·residual.
             resid = np.vstack([fit.resid(part) for fit in fits])
             resid *= divide(prior.row_weight[0, part], root)
+            # Straight into the table, since this is where a clustered fit's memory peaks.
             np.concatenate([columns[:, part] * root, resid], out=self._table[:-1][part].T)
 
     def scores(self, rows: Array) -> Array:

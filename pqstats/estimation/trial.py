@@ -77,10 +77,9 @@ class Choice:
         maps = halves.reshape(len(halves), arms * size, -1) @ to_psi
         # The covariance of every two arms' effects, which each pair then reads.
         joint = maps @ covariance @ transpose(maps)
-        batch, a, b = joint.shape[:-2], coding.first, coding.second
-        joint = joint.reshape(*batch, arms, size, arms, size).swapaxes(-3, -2)
-        joint = joint.reshape(*batch, arms * arms, size, size)
-        aa, bb, ab, ba = (joint.take(arms * i + j, -3) for i, j in ((a, a), (b, b), (a, b), (b, a)))
+        joint = joint.reshape(*joint.shape[:-2], arms, size, arms, size).swapaxes(-3, -2)
+        a, b = coding.first, coding.second
+        aa, bb, ab, ba = (joint[..., i, j, :, :] for i, j in ((a, a), (b, b), (a, b), (b, a)))
         return aa + bb - ab - ba
 
     def variances(self, forms: Array) -> Array:

@@ -26,7 +26,11 @@ SLIGHT_LEVERAGE = LEVERAGE_NOISE / 2
 def assemble(
     recursions: Sequence[Recursion], unpenalized: int, cov_type: str, bias_aware: bool
 ) -> list[Uncertainty]:
-    """`recursions` holds the reported fit first, and the hard-max one at `unpenalized`."""
+    """`recursions` holds the reported fit first, and the hard-max one at `unpenalized`.
+
+    Hard-max may come again, as the optimistic fit. It is worked out once but keeps both places:
+    `Uncertainty` takes a missing optimistic fit to mean clusters, and pooling needs equal shapes.
+    """
     hard_max, distinct = recursions[unpenalized], list(dict.fromkeys(recursions))
     places = [distinct.index(recursion) for recursion in recursions]
     jacobian, projections = sandwich.jacobian(distinct, unpenalized)
